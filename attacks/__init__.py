@@ -1,0 +1,8 @@
+"""Attacks that turn images into 8-bit images that a classifier gets wrong."""
+
+from rdfs.attacks.base import Attack
+from rdfs.attacks.problem import Problem
+from rdfs.attacks.registry import ATTACKS, create
+from rdfs.attacks.result import AttackResult
+
+__all__ = ["ATTACKS", "Attack", "AttackResult", "Problem", "create"]

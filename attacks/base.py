@@ -1,0 +1,135 @@
+"""The base of every attack. It owns the checks, batching, the model's mode and the verdict."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from rdfs.attacks.budget import Budget
+from rdfs.attacks.inputs import as_classes, as_pixels
+from rdfs.attacks.problem import Problem
+from rdfs.attacks.result import AttackResult, psnr
+from rdfs.attacks.victim import Victim, margins_of
+from rdfs.devices import batch_size_for, device_of, exact_evaluation, seeded, with_gradients
+from rdfs.errors import require
+from rdfs.progress import progress
+
+# Room above the margin, relative to the logits, for other batches' and devices' rounding.
+_SLACK = 1e-3
+# Searching several batches together keeps them full while finished samples leave.
+_BATCHES_AT_ONCE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(ABC):
+    """Settings and a search. Call it as `attack(model, images, labels)`.
+
+    Attributes:
+        margin: the logit difference by which the model must err.
+        psnr, linf: a budget, in dB or in grey levels. With one, the attack seeks the greatest
+            margin within it, in place of the least distortion.
+        batch_size: images in one pass through the model. The default suits the device.
+    """
+
+    margin: float = 0.0
+    psnr: float | None = None
+    linf: int | None = None
+    seed: int = 0
+    batch_size: int | None = None
+
+    needs_gradient: ClassVar[bool] = True
+    may_be_zero: ClassVar[tuple[str, ...]] = ("margin", "seed", "momentum", "searches")
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                zero = field.name in self.may_be_zero
+                require(
+                    math.isfinite(value) and (value > 0 or (zero and value == 0)),
+                    f"{field.name} must be {'0 or more' if zero else 'above 0'}, not {value}",
+                )
+
+    @abstractmethod
+    def search(self, problem: Problem) -> None:
+        """Propose images with `problem.attempt` or `problem.record`."""
+
+    def __call__(
+        self,
+        model: nn.Module,
+        images: Tensor | ArrayLike,
+        labels: Tensor | ArrayLike,
+        target: Tensor | ArrayLike | None = None,
+    ) -> AttackResult:
+        """Attack any classifier that maps [0, 1] images to logits.
+
+        Args:
+            images: N×C×H×W, uint8 or float in [0, 1]. The result lies on their device.
+            labels: the true classes.
+            target: the classes to reach. Without it, any wrong class will do.
+        """
+        require(isinstance(model, nn.Module), "the model must be a torch.nn.Module")
+        with with_gradients():
+            pixels = as_pixels(images)
+            device = device_of(model, default=pixels.device)
+            classes = [as_classes("labels", labels, len(pixels)).to(device)]
+            if target is not None:
+                classes.append(as_classes("target", target, len(pixels)).to(device))
+                require((classes[0] != classes[1]).all(), "a target must differ from its label")
+            if not len(pixels):
+                none = pixels.new_empty(0)
+                return AttackResult(pixels, none.bool(), none.bool(), none / 1, none / 1, none.long())
+            with exact_evaluation(model), seeded(self.seed, device):
+                return self._attack_all(model, pixels, torch.stack(classes, dim=1))
+
+    def _attack_all(self, model: nn.Module, pixels: Tensor, classes: Tensor) -> AttackResult:
+        batch = self.batch_size or batch_size_for(classes.device, pixels[0].numel())
+        first = pixels[:1].to(classes.device).float()
+        victim = Victim(model, first, batch, gradients=self.needs_gradient)
+        count = victim.logits(first).shape[2]
+        require(
+            classes.min() >= 0 and classes.max() < count,
+            f"the model has {count} classes, so labels and targets run from 0 to {count - 1}",
+        )
+        size = batch * _BATCHES_AT_ONCE
+        groups = list(zip(pixels.split(size), classes.split(size), strict=True))
+        return AttackResult.join(
+            [self._attack_group(victim, *group) for group in progress(groups, "attacking", "group")]
+        )
+
+    def _attack_group(self, victim: Victim, pixels: Tensor, classes: Tensor) -> AttackResult:
+        originals = pixels.to(classes.device).float().contiguous()
+        labels, targets = classes[:, 0], classes[:, 1] if classes.shape[1] > 1 else None
+        logits = victim.logits(originals)
+        slack = _SLACK * (1 + logits.flatten(1).abs().amax(dim=1))
+        # A sample on the boundary is attacked, so that it gets one verdict in every batch.
+        misclassified = margins_of(logits, labels, None).amin(dim=1) > slack / 100
+        before = margins_of(logits, labels, targets).amin(dim=1)
+        todo = ~misclassified & before.isfinite()
+
+        limited = self.psnr is not None or self.linf is not None
+        problem = Problem(
+            victim,
+            originals[todo],
+            labels[todo],
+            None if targets is None else targets[todo],
+            before[todo],
+            needed=self.margin * (1 + _SLACK) + slack[todo],
+            budget=Budget.of(self.psnr, self.linf, pixels[0].numel()) if limited else None,
+        )
+        if todo.any():
+            self.search(problem)
+
+        # The verdict trusts nothing that the search said.
+        files, queries = originals.clone(), torch.zeros_like(labels)
+        files[todo], queries[todo] = problem.best.round().clamp(0, 255), problem.queries
+        after = margins_of(victim.logits(files), labels, targets).amin(dim=1)
+        success = todo & (after > self.margin + slack / 2)
+        if not limited:
+            files[~success], after[~success] = originals[~success], before[~success]
+        measures = (files.to(torch.uint8), success, misclassified, psnr(files, originals), after)
+        return AttackResult(*(each.to(pixels.device) for each in (*measures, queries)))

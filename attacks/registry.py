@@ -1,0 +1,35 @@
+"""Creates attacks by name."""
+
+from typing import Any
+
+from rdfs.attacks.base import Attack
+from rdfs.attacks.searches.blackbox import BlackBox
+from rdfs.attacks.searches.cw import CarliniWagner
+from rdfs.attacks.searches.fgsm import FGSM
+from rdfs.attacks.searches.ifgsm import IFGSM, MIFGSM
+from rdfs.attacks.searches.jsma import JSMA
+from rdfs.attacks.searches.pgd import PGD
+from rdfs.errors import look_up, require
+from rdfs.plugins import import_reference, is_reference
+from rdfs.settings import build
+
+ATTACKS: dict[str, type[Attack]] = {
+    "fgsm": FGSM,
+    "ifgsm": IFGSM,
+    "mifgsm": MIFGSM,
+    "pgd": PGD,
+    "cw": CarliniWagner,
+    "jsma": JSMA,
+    "blackbox": BlackBox,
+}
+
+
+def create(name: str, /, **settings: Any) -> Attack:
+    """The attack of that name, or your own `Attack` subclass as `package.module:Class`.
+
+    >>> create("cw", margin=10).margin
+    10.0
+    """
+    kind: Any = import_reference(name) if is_reference(name) else look_up("attack", name, ATTACKS)
+    require(isinstance(kind, type) and issubclass(kind, Attack), f"{name} is not an Attack subclass")
+    return build(kind, settings, f"attack {name}")

@@ -1,0 +1,56 @@
+"""What an attack returns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class AttackResult:
+    """Per-sample tensors, all measured in float32 on the 8-bit images.
+
+    Attributes:
+        images: uint8. A sample that failed, or was misclassified already, keeps its original.
+            Under a budget, a failed sample keeps the best attempt.
+        success: the model was right before, and now errs by more than the margin.
+        misclassified: the model was wrong before the attack, so the sample was left alone.
+        psnr: in dB, against the original. It is infinite where nothing changed.
+        margin: the logit of the best wrong class, or of the target, less the best of the rest.
+        queries: how often the search ran the model on the sample.
+    """
+
+    images: Tensor
+    success: Tensor
+    misclassified: Tensor
+    psnr: Tensor
+    margin: Tensor
+    queries: Tensor
+
+    def __len__(self) -> int:
+        return len(self.success)
+
+    @property
+    def success_rate(self) -> float:
+        """Among the samples that the model got right before. Failures count against it."""
+        return self.success[~self.misclassified].float().mean().item()
+
+    @property
+    def median_psnr(self) -> float:
+        """Among the successes."""
+        return self.psnr[self.success].quantile(0.5).item() if self.success.any() else math.nan
+
+    @classmethod
+    def join(cls, parts: Sequence["AttackResult"]) -> "AttackResult":
+        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+
+
+def squared_error(images: Tensor, originals: Tensor) -> Tensor:
+    """Each sample's sum of squared changes, in grey levels."""
+    return (images.float() - originals).square().flatten(1).sum(dim=1)
+
+
+def psnr(images: Tensor, originals: Tensor) -> Tensor:
+    return 10 * torch.log10(255**2 * images.shape[1:].numel() / squared_error(images, originals))

@@ -1,0 +1,1 @@
+"""One attack a file, and the few routines that they share."""

@@ -1,0 +1,55 @@
+"""Heads on keyed subsets of features: many side by side, or one as a detector's head."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class HeadBank(nn.Module):
+    """One small dense network for each of several keys, computed as batched products.
+
+    Maps N×features to keys×N scores: the logit of "manipulated" less that of "pristine".
+    """
+
+    indices: Tensor
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, keys: int, k: int, hidden: Sequence[int], dropout: float = 0) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.register_buffer("indices", torch.zeros(keys, k, dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(keys, 1, k))
+        self.register_buffer("scale", torch.ones(keys, 1, k))
+        shapes = list(pairwise([k, *hidden, 1]))
+        self.weights = nn.ParameterList(torch.zeros(keys, *shape) for shape in shapes)
+        self.biases = nn.ParameterList(torch.zeros(keys, 1, width) for _, width in shapes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.score_standardised((self.select(features) - self.mean) / self.scale)
+
+    def select(self, features: Tensor) -> Tensor:
+        """Each key's features, as keys×N×K."""
+        # Rows of the transpose are copied whole, which is far quicker than picking columns.
+        columns = features.flatten(1).T.contiguous().index_select(0, self.indices.flatten())
+        return columns.unflatten(0, self.indices.shape).mT
+
+    def score_standardised(self, values: Tensor) -> Tensor:
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if depth:
+                values = functional.dropout(values.relu_(), self.dropout, self.training)
+            values = torch.baddbmm(bias, values, weight)
+        return values.squeeze(2)
+
+
+class KeyedHead(HeadBank):
+    """A bank of one, shaped as a detector's head: N×features to N logits."""
+
+    def __init__(self, k: int, hidden: Sequence[int]) -> None:
+        super().__init__(1, k, hidden)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features)[0]

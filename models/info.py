@@ -1,0 +1,39 @@
+"""What a detector knows about itself. This is the JSON metadata of its file."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field
+
+FORMAT_VERSION = 1
+CUSTOM = "custom"
+
+Width = Annotated[int, Field(ge=1, le=8192)]
+
+
+@dataclass(frozen=True)
+class Protection:
+    """The shape of a keyed head. Which features it reads is in the weights, never here."""
+
+    k: Annotated[int, Field(ge=1, le=2**20)]
+    hidden: Annotated[tuple[Width, ...], Field(max_length=8)]
+
+
+@dataclass(frozen=True)
+class DetectorInfo:
+    """Everything about a detector but its weights."""
+
+    architecture: str = CUSTOM
+    settings: dict[str, Any] = field(default_factory=dict)
+    preset: str = "compact"
+    patch_size: Annotated[int, Field(ge=1, le=1024)] = 64
+    protection: Protection | None = None
+    task: str | None = None
+    first: str = "none"
+    then: str = "none"
+    seed: int | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    accuracy: dict[str, Any] = field(default_factory=dict)
+    # Hashes of the photos that shaped the weights or the threshold.
+    seen_images: tuple[str, ...] = field(default=(), repr=False)

@@ -1,0 +1,106 @@
+"""Loads detectors. A file holds only numbers and JSON, and names no code to run."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rdfs import checkpoints
+from rdfs.devices import DeviceLike, fast_layout, pick_device, with_gradients
+from rdfs.errors import InputError, UsageError, require, unknown_name
+from rdfs.files import PathLike
+from rdfs.models.detector import Detector, wrap
+from rdfs.models.heads import KeyedHead
+from rdfs.models.info import CUSTOM, FORMAT_VERSION, DetectorInfo
+from rdfs.models.registry import assemble, create
+from rdfs.settings import build
+from rdfs.tensor_files import read_tensors
+
+
+def load(
+    source: PathLike, *, model: nn.Module | str | None = None, device: DeviceLike = "cpu"
+) -> Detector:
+    """A pretrained detector by name, or one from a file, in eval mode.
+
+    Args:
+        model: for a network of your own, its code: a module, or `"package.module:factory"`.
+        device: where to put it; `None` picks the best one present.
+    """
+    target = pick_device(device)
+    path = locate(source)
+    with with_gradients():
+        tensors, header = read_tensors(path)
+        info = _read_info(path, header)
+        detector = _skeleton(path, info, model)
+        _fill(path, detector, tensors)
+        if info.architecture != CUSTOM:
+            detector.to(memory_format=fast_layout(target))  # type: ignore[call-overload]
+        if info.protection:
+            detector.features.requires_grad_(False)
+        return detector.to(target).eval()
+
+
+def locate(source: PathLike) -> Path:
+    """The file that `source` stands for. A pretrained name wins; `./median` means the file."""
+    pretrained = checkpoints.files()
+    if isinstance(source, str) and source in pretrained:
+        return pretrained[source]
+    path = Path(source)
+    if not path.exists() and not path.suffix and len(path.parts) == 1:
+        raise UsageError(unknown_name("file or pretrained detector", path.name, pretrained))
+    return path
+
+
+def _read_info(path: Path, header: dict[str, Any]) -> DetectorInfo:
+    version = header.pop("format", None)
+    if not isinstance(version, int):
+        raise InputError(f"cannot load {path}: it is not a detector")
+    if version > FORMAT_VERSION:
+        raise InputError(f"cannot load {path}: its format {version} is newer; upgrade rdfs")
+    header.pop("threshold", None)  # A copy, for people; the head holds the one in force.
+    try:
+        return build(DetectorInfo, header, "its metadata is damaged")
+    except UsageError as error:
+        raise InputError(f"cannot load {path}: {error}") from None
+
+
+def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> Detector:
+    """The right layers. Ours are on the meta device, so metadata cannot claim memory."""
+    if info.architecture == CUSTOM:
+        if model is None:
+            raise UsageError(
+                f"{path} holds your own network's weights; supply its code with "
+                "--model package.module:factory, or model= in Python"
+            )
+        detector = create(model) if isinstance(model, str) else copy.deepcopy(wrap(model))
+    else:
+        require(model is None, f"{path} holds a {info.architecture}; leave the model out")
+        try:
+            with torch.device("meta"):
+                detector = assemble(info)
+        except UsageError as error:
+            raise InputError(f"cannot load {path}: {error}") from None
+    if info.protection:
+        with torch.device("meta"):
+            detector.head.layers = KeyedHead(info.protection.k, info.protection.hidden)
+    detector.info = info
+    return detector
+
+
+def _fill(path: Path, detector: Detector, tensors: dict[str, Tensor]) -> None:
+    expected = detector.state_dict()
+    for name in sorted({*expected, *tensors}):
+        shapes = [tuple(each[name].shape) if name in each else None for each in (tensors, expected)]
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"cannot load {path}: its weights do not fit the network; "
+                f"{name} has shape {shapes[0]} in the file and {shapes[1]} in the network"
+            )
+        if tensors[name].isnan().any():
+            raise InputError(f"cannot load {path}: {name} holds NaN, so the file is damaged")
+    for module in detector.modules():
+        if any(t.is_meta for t in (*module.parameters(False), *module.buffers(False))):
+            module.to_empty(device="cpu", recurse=False)
+    detector.load_state_dict(tensors)

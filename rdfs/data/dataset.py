@@ -1,0 +1,124 @@
+"""The data set that training, protection and evaluation share."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from rdfs.data.loading import Loader
+from rdfs.data.sources import Skipped, Source, list_pairs, list_photos
+from rdfs.data.split import DEFAULT_SPLIT, PARTS, Split, split_sources
+from rdfs.errors import InputError, require
+from rdfs.files import PathLike
+from rdfs.tasks import OperationLike, Task
+from rdfs.tensor_files import fingerprint
+
+PATCH_SIZES = (64, 128)
+
+
+class PatchDataset:
+    """Pristine and manipulated grey patches, split by source photo.
+
+    Args:
+        images: a folder, searched recursively, or several. Each is split by itself.
+        task: makes the manipulated class: `"median:3"`, or a function from image to image.
+        pristine, manipulated: two folders of ready-made classes, in place of those two.
+        first, then: processing of both classes, before and after the task.
+        split: shares of train, validation and test, cut in file-name order; or a mapping from
+            those three words to file names or patterns.
+        draws: how many versions of each photo to make, for tasks with random settings.
+        pool_megabytes: the most memory that training tiles may take.
+        held_out_patches: the most patches kept for validation, and again for testing.
+        allow_format_cue: accept two folders that differ in file format or JPEG quality.
+
+    Attributes:
+        train: a `TilePool`. `validation` and `test` are `Patches`.
+        skipped: the files left out, each with its reason.
+    """
+
+    def __init__(
+        self,
+        images: PathLike | Sequence[PathLike] | None = None,
+        task: OperationLike = None,
+        *,
+        pristine: PathLike | None = None,
+        manipulated: PathLike | None = None,
+        first: OperationLike = None,
+        then: OperationLike = None,
+        patch_size: int = 64,
+        split: Split = DEFAULT_SPLIT,
+        seed: int = 0,
+        draws: int = 1,
+        pool_megabytes: int = 1024,
+        held_out_patches: int = 20_000,
+        allow_format_cue: bool = False,
+    ) -> None:
+        require(patch_size in PATCH_SIZES, f"the patch size is 64 or 128, not {patch_size}")
+        require(seed >= 0, f"a seed is 0 or more, not {seed}")
+        require(
+            min(draws, pool_megabytes, held_out_patches) >= 1,
+            "draws, pool_megabytes and held_out_patches must be 1 or more",
+        )
+        self.task = Task.parse(task, first, then)
+        self.patch_size = patch_size
+        self.skipped = Skipped()
+        folders = [images] if isinstance(images, str | os.PathLike) else list(images or ())
+        if pristine is not None and manipulated is not None and not folders:
+            require(not task, "two folders are the classes already; leave the task out")
+            folders = [pristine, manipulated]
+            groups = [
+                list_pairs(pristine, manipulated, self.skipped, check_formats=not allow_format_cue)
+            ]
+        else:
+            require(
+                folders and pristine is None and manipulated is None,
+                "give a folder of images and a task, or both a pristine and a manipulated folder",
+            )
+            require(task, "name the manipulation to detect, such as --task median")
+            groups = [list_photos(folder, self.skipped) for folder in folders]
+        self.name = "+".join(Path(folder).resolve().name for folder in folders)
+
+        parts = _split_each(groups, split)
+        loader = Loader(self.task, patch_size, seed, draws, self.skipped)
+        self.train = loader.pool(parts["train"], pool_megabytes * 2**20)
+        self.validation = loader.patches("validation", parts["validation"], held_out_patches)
+        self.test = loader.patches("test", parts["test"], held_out_patches)
+        self.hashes = loader.hashes
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{len(self.hashes[part])} {part}" for part in PARTS)
+        return f"PatchDataset({self.name}, {self.task.manipulation.name}, images: {sizes})"
+
+    def require_parts(self, *parts: str) -> None:
+        """Fail unless each of these parts holds both classes."""
+        classes = {
+            "train": sum(len(layout) > 0 for layout in self.train.layouts),
+            "validation": len(self.validation.labels.unique()),
+            "test": len(self.test.labels.unique()),
+        }
+        for part in parts:
+            if classes[part] < 2:
+                raise InputError(
+                    f"{self.name} has too few usable images to fill the {part} part; "
+                    "add images of at least a patch's size, or change the split"
+                )
+
+    @cached_property
+    def fitting_fingerprint(self) -> str:
+        """Changes whenever anything that a detector is fitted on does."""
+        layouts = [layout.tolist() for layout in self.train.layouts]
+        return fingerprint(self.train.pixels, layouts, self.validation.images, self.validation.labels)
+
+
+def _split_each(groups: Sequence[list[Source]], split: Split) -> dict[str, list[Source]]:
+    if len(groups) > 1:
+        # Names identify photos, and two folders may use the same ones.
+        groups = [
+            [replace(source, name=f"{number}/{source.name}") for source in group]
+            for number, group in enumerate(groups, 1)
+        ]
+    if not isinstance(split, Sequence):
+        groups = [[source for group in groups for source in group]]
+    splits = [split_sources(group, split) for group in groups]
+    return {part: [source for each in splits for source in each[part]] for part in PARTS}

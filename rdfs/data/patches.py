@@ -1,0 +1,40 @@
+"""Fixed, labelled patches for validation, testing and attacks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rdfs.tiling import spread
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Patches, each with its origin. Index with a mask or with positions to get a subset."""
+
+    images: Tensor  # uint8 N×1×P×P
+    labels: Tensor  # 0 pristine, 1 manipulated
+    corners: Tensor  # N×2: top, left
+    names: np.ndarray  # of each patch's source photo
+    hashes: np.ndarray  # of each patch's file; see `image_hash`
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | np.ndarray) -> "Patches":
+        return Patches(*(getattr(self, field.name)[np.asarray(rows)] for field in fields(self)))
+
+    def unseen(self, hashes: Collection[str]) -> np.ndarray:
+        """Marks the patches of photos that have no file among `hashes`."""
+        seen_photos = self.names[np.isin(self.hashes, list(hashes))]
+        return ~np.isin(self.names, seen_photos)
+
+    def manipulated(self, most: int) -> "Patches":
+        """At most `most` manipulated patches, spread evenly over the photos."""
+        rows = torch.nonzero(self.labels == 1).flatten()
+        return self[rows[spread(len(rows), most)]]
+
+    def photo_count(self) -> int:
+        return len(set(self.names))

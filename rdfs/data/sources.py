@@ -1,0 +1,94 @@
+"""Lists the source photos of a data set, and checks them from their headers alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rdfs.errors import InputError
+from rdfs.files import PathLike
+from rdfs.images import Compression, find_images, natural_order, read_header
+from rdfs.progress import log
+
+
+@dataclass
+class Source:
+    """One photo. `files` maps each of its files to the classes that are made from it."""
+
+    name: str
+    files: dict[Path, tuple[int, ...]]
+
+
+@dataclass
+class Skipped:
+    """The files left out, with the reason. `unreadable` ones count as failed input."""
+
+    reasons: dict[Path, str] = field(default_factory=dict)
+    unreadable: list[Path] = field(default_factory=list)
+
+    def unusable(self, path: Path, reason: str) -> None:
+        self.reasons[path] = reason
+        log.warning("skipping %s: %s", path, reason)
+
+    def failed(self, path: Path, error: InputError) -> None:
+        self.reasons[path] = str(error)
+        self.unreadable.append(path)
+        log.warning("%s (skipped)", error)
+
+
+def list_photos(folder: PathLike, skipped: Skipped) -> list[Source]:
+    """Photos from which the task makes both classes."""
+    return [Source(name_in(folder, path), {path: (0, 1)}) for path in _headers(folder, skipped)]
+
+
+def list_pairs(
+    pristine: PathLike, manipulated: PathLike, skipped: Skipped, *, check_formats: bool
+) -> list[Source]:
+    """Ready-made classes. Files whose names differ only in the suffix are one photo."""
+    headers = [_headers(pristine, skipped), _headers(manipulated, skipped)]
+    if shared := {path.resolve() for path in headers[0]} & {path.resolve() for path in headers[1]}:
+        raise InputError(f"{min(shared)} is in both classes; give two separate folders")
+    if check_formats:
+        _refuse_format_cue(list(headers[0].values()), list(headers[1].values()))
+    sources: dict[str, Source] = {}
+    for label, folder in enumerate((pristine, manipulated)):
+        for path in headers[label]:
+            name = name_in(folder, path)
+            source = sources.setdefault(name.removesuffix(path.suffix), Source(name, {}))
+            source.files[path] = (label,)
+    return sorted(sources.values(), key=lambda source: natural_order(source.name))
+
+
+def name_in(folder: PathLike, path: Path) -> str:
+    return path.name if path == Path(folder) else path.relative_to(folder).as_posix()
+
+
+def _headers(folder: PathLike, skipped: Skipped) -> dict[Path, Compression]:
+    headers, errors = {}, {}
+    for path in find_images(folder):
+        try:
+            _, headers[path] = read_header(path)
+        except InputError as error:
+            errors[path] = error
+    if not headers:
+        raise InputError(f"{folder} holds no readable image: {next(iter(errors.values()))}")
+    for path, failure in errors.items():
+        skipped.failed(path, failure)
+    return headers
+
+
+def _refuse_format_cue(pristine: Sequence[Compression], manipulated: Sequence[Compression]) -> None:
+    """Refuse classes that their compression alone tells apart."""
+    from scipy.stats import ks_2samp
+
+    rank = {kind: index for index, kind in enumerate(sorted({*pristine, *manipulated}))}
+    test = ks_2samp([rank[kind] for kind in pristine], [rank[kind] for kind in manipulated])
+    if np.isclose(test.statistic, 1) or (test.statistic > 0.15 and test.pvalue < 0.01):
+        usual = [Counter(kinds).most_common(1)[0][0] for kinds in (pristine, manipulated)]
+        raise InputError(
+            f"the classes are stored differently (pristine most often {usual[0]}, manipulated "
+            f"{usual[1]}), so a detector would learn the format; save both alike, or pass "
+            "--allow-format-cue if the format is what you want to detect"
+        )

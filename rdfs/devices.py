@@ -1,0 +1,115 @@
+"""Which device to use, and what it is good at."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from itertools import chain
+
+import torch
+from torch import nn
+
+from rdfs.errors import UsageError, require
+
+DeviceLike = str | torch.device | None
+
+
+def pick_device(device: DeviceLike = None) -> torch.device:
+    """The named device, or the best one present."""
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
+    kinds = [kind for kind, count in present.items() if count]
+    problem = f"device {str(device)!r} is not available; this machine has: {', '.join(kinds)}"
+    try:
+        chosen = torch.device(device or kinds[0])
+    except RuntimeError:
+        raise UsageError(problem) from None
+    require((chosen.index or 0) < present.get(chosen.type, 0), problem)
+    return chosen
+
+
+def device_of(model: nn.Module, default: DeviceLike = None) -> torch.device:
+    """Where the model's weights lie; `default`, or the CPU, if it has none."""
+    weights = chain(model.parameters(), model.buffers())
+    return next((weight.device for weight in weights), torch.device(default or "cpu"))
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """The 16-bit type that the hardware computes natively, or else float32."""
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        return {7: torch.float16}.get(generation, torch.bfloat16 if generation > 7 else torch.float32)
+    if device.type == "mps":
+        return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
+    abilities = torch.cpu.get_capabilities()
+    native = abilities.get("avx512_bf16") or abilities.get("amx_bf16")
+    return torch.bfloat16 if native else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    # The weight cache would keep stale casts inside a CUDA graph.
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+
+
+def fast_layout(device: torch.device) -> torch.memory_format:
+    """Channels-last, which cuDNN and oneDNN prefer. MPS keeps the default layout."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def batch_size_for(device: torch.device, values_per_image: int) -> int:
+    """A batch that keeps a GPU busy, or a CPU inside its cache."""
+    budget = {"cuda": 512, "mps": 256}.get(device.type, 32) * 64 * 64
+    return max(1, budget // values_per_image)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch's activations to the system, only to ask again.
+
+    The page faults cost a fifth of a training step on a CPU. At most 256 MB is held back.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+
+
+@contextmanager
+def exact_evaluation(model: nn.Module) -> Iterator[None]:
+    """Eval mode in true float32, without TF32 or autocast. Everything is restored afterwards."""
+    keep_freed_memory()
+    modes = [(module, module.training) for module in model.modules()]
+    device = device_of(model)
+    backends = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    precisions = [(each, each.fp32_precision) for each in backends if device.type == "cuda"]
+    try:
+        model.eval()
+        for backend, _ in precisions:
+            backend.fp32_precision = "ieee"
+        with autocast(device, torch.float32):
+            yield
+    finally:
+        for backend, precision in precisions:
+            backend.fp32_precision = precision
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def with_gradients() -> Iterator[None]:
+    """Undo a caller's `no_grad` or `inference_mode`."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+@contextmanager
+def seeded(seed: int, device: DeviceLike = "cpu") -> Iterator[None]:
+    """Seed the global generators that layers draw from, and give the caller's state back."""
+    device = torch.device(device or "cpu")
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        if accelerators:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield

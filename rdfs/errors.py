@@ -1,0 +1,49 @@
+"""The errors that a user can mend. Each message is one line: the cause, then the mend."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class RdfsError(Exception):
+    """Base of every error that rdfs raises on purpose."""
+
+
+class UsageError(RdfsError, ValueError):
+    """A name, setting or argument is wrong."""
+
+
+class InputError(RdfsError):
+    """A file or folder cannot be read, used or written."""
+
+
+class ModelError(RdfsError):
+    """A network does not behave as the job needs."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raise `UsageError(message)` unless the condition holds."""
+    if not condition:
+        raise UsageError(message)
+
+
+def unknown_name(kind: str, name: str, choices: Iterable[str]) -> str:
+    """The message for a misspelt name, with the nearest right one."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    return f"unknown {kind} {name!r}; {hint}choices: {', '.join(choices)}"
+
+
+def look_up(kind: str, name: str, registry: Mapping[str, T]) -> T:
+    """`registry[name]`, or a `UsageError` that lists the choices."""
+    if name not in registry:
+        raise UsageError(unknown_name(kind, name, registry))
+    return registry[name]
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,75 @@
+"""Writes that are whole or absent, and that replace a file only when asked."""
+
+import csv
+import io
+import json
+import math
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rdfs.errors import InputError, UsageError, require
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike, *, force: bool) -> None:
+    """Fail now, before the work, if `path` could not be written afterwards."""
+    path = Path(path).absolute()
+    require(not path.is_dir(), f"{path} is a folder; give a file name")
+    if path.exists() and not force:
+        raise UsageError(f"{path} exists; choose another name, or replace it with --force")
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write {path}: {folder} is not a writable folder")
+
+
+def write_bytes(path: PathLike, data: bytes, *, force: bool, secret: bool = False) -> None:
+    """Write atomically. A secret file has mode 0600 from its first byte."""
+    path = Path(path)
+    check_writable(path, force=force)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    mode = 0o600 if secret else 0o666
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str, *, force: bool) -> None:
+    # A file name need not be valid Unicode.
+    write_bytes(path, text.encode(errors="backslashreplace"), force=force)
+
+
+def write_csv(path: PathLike, rows: Iterable[Mapping[str, Any]], *, force: bool) -> None:
+    """Write rows that share their keys. Text that a spreadsheet would run gets a leading `'`."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for number, row in enumerate(rows):
+        if number == 0:
+            writer.writerow(row)
+        writer.writerow(_as_cell(value) for value in row.values())
+    write_text(path, text.getvalue(), force=force)
+
+
+def _as_cell(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    if isinstance(value, float):
+        return f"{value:.7g}" if math.isfinite(value) else ""
+    return value
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: NaN and infinity become null."""
+    plain = json.loads(json.dumps(value, default=os.fspath), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=indent)

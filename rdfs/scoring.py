@@ -1,0 +1,30 @@
+"""Runs a network over many patches, in batches and in exact float32."""
+
+import torch
+from torch import Tensor, nn
+
+from rdfs.devices import batch_size_for, device_of, exact_evaluation
+from rdfs.progress import progress
+
+
+def run_batched(module: nn.Module, images: Tensor, device: torch.device | None = None) -> Tensor:
+    """The module's outputs for uint8 N×C×H×W images, left on the module's device."""
+    device = device or device_of(module)
+    batches = images.split(batch_size_for(device, images.shape[1:].numel()))
+    with torch.no_grad(), exact_evaluation(module):
+        outputs = [module(batch.to(device) / 255) for batch in progress(batches, "scoring", "batch")]
+    return torch.cat(outputs)
+
+
+def score(detector: nn.Module, images: Tensor) -> Tensor:
+    """Logit differences of uint8 N×1×P×P patches, on the CPU. Above zero is manipulated."""
+    logits = run_batched(detector, images).cpu()
+    return logits[:, 1] - logits[:, 0]
+
+
+def threshold_for(pristine_scores: Tensor, false_alarms: float) -> Tensor:
+    """For each row, a threshold that at most that share of the pristine scores exceed."""
+    ranked = pristine_scores.sort(dim=-1, descending=True).values
+    highest_kept = ranked[..., int(false_alarms * ranked.shape[-1])]
+    # Patches that tie, as flat ones do, must stay below it in any batch and on any device.
+    return highest_kept + 1e-4 * (1 + highest_kept.abs())

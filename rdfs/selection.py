@@ -1,0 +1,69 @@
+"""Random Deep Feature Selection: frozen convolutions, and a new head on a keyed subset."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from rdfs.data import PatchDataset
+from rdfs.devices import DeviceLike, pick_device, with_gradients
+from rdfs.errors import require
+from rdfs.evaluation import check_patch_size
+from rdfs.keys import Key, check_selection
+from rdfs.models import Detector, wrap
+from rdfs.models.heads import KeyedHead
+from rdfs.models.info import Protection
+from rdfs.training.finishing import check_false_alarms, finish
+from rdfs.training.heads import cache_features, features_of, fit_heads
+from rdfs.training.recipes import head_recipe
+
+
+def protect(
+    detector: Detector,
+    data: PatchDataset,
+    *,
+    key: Key,
+    k: int,
+    preset: str | None = None,
+    seed: int = 0,
+    device: DeviceLike = None,
+    false_alarms: float | None = None,
+    **settings: Any,
+) -> Detector:
+    """A new detector whose head reads only the `k` features that `key` selects.
+
+    The original is unchanged. The result is as secret as the key, as its weights show the choice.
+
+    Args:
+        preset: `"paper"` for the published head recipe. The default is the detector's own preset.
+        false_alarms: set the threshold to this false-alarm rate on the validation images.
+        settings: fields of `HeadRecipe`, such as `hidden=(64,)`.
+    """
+    require(isinstance(key, Key), "key must be an rdfs.Key; see Key.generate and Key.load")
+    require(seed >= 0, f"a seed is 0 or more, not {seed}")
+    detector = wrap(detector)
+    check_selection(k, feature_count(detector))
+    check_patch_size(detector, data)
+    check_false_alarms(false_alarms)
+    recipe = head_recipe(replace(detector.info, preset=preset or detector.info.preset), settings)
+    with with_gradients():
+        info = replace(detector.info, protection=Protection(k, recipe.hidden))
+        frozen = copy.deepcopy(detector.features).requires_grad_(False)
+        protected = Detector(frozen, KeyedHead(k, recipe.hidden), info).to(pick_device(device))
+        heads = fit_heads(cache_features(protected, data, recipe, seed), [key], k, recipe, seed)
+        protected.head.layers.load_state_dict(heads.state_dict())
+        finish(protected, data, recipe, seed, false_alarms)
+    return protected
+
+
+def feature_count(detector: Detector) -> int:
+    """N, the number of features that a key chooses from."""
+    require(
+        not isinstance(detector.features, nn.Identity),
+        "this network has no feature layer to select from; make it with "
+        "rdfs.wrap(features=..., head=...)",
+    )
+    size = detector.info.patch_size
+    return features_of(detector, torch.zeros(1, 1, size, size, dtype=torch.uint8)).shape[1]

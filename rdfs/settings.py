@@ -1,0 +1,27 @@
+"""Typed settings from untyped input: study files, command lines and checkpoint metadata."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from rdfs.errors import UsageError, unknown_name
+
+T = TypeVar("T")
+
+
+def build(kind: type[T], values: Mapping[str, Any], where: str) -> T:
+    """Make the dataclass `kind` from `values`. `where` opens the message if they are wrong."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for name in values:
+        if name not in names:
+            raise UsageError(f"{where}: {unknown_name('key', name, names)}")
+    try:
+        return TypeAdapter(kind).validate_python(dict(values))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["type"] == "value_error":
+            raise UsageError(f"{where}: {problem['ctx']['error']}") from None
+        got = "" if problem["type"] == "missing" else f", not {problem['input']!r:.60}"
+        raise UsageError(f"{where}: {problem['loc'][0]}: {problem['msg']}{got}") from None

@@ -1,0 +1,24 @@
+"""Cuts images into squares."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rdfs.images import Pixels
+
+
+def grid(shape: tuple[int, ...], size: int) -> NDArray[np.int64]:
+    """The (top, left) corners of the whole, non-overlapping squares in an image, row by row."""
+    corners = np.mgrid[0 : shape[0] // size, 0 : shape[1] // size] * size
+    return corners.reshape(2, -1).T
+
+
+def cut(image: Pixels, corners: NDArray[np.int64], height: int, width: int) -> Pixels:
+    """Copies of the rectangles at `corners`, as N×height×width."""
+    windows = np.lib.stride_tricks.sliding_window_view(image, (height, width))
+    return windows[corners[:, 0], corners[:, 1]]
+
+
+def spread(count: int, most: int) -> NDArray[np.int64]:
+    """At most `most` indices below `count`, evenly spaced."""
+    chosen = min(count, most)
+    return (2 * np.arange(chosen) + 1) * count // max(2 * chosen, 1)

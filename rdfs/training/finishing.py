@@ -1,0 +1,50 @@
+"""What follows any fit: the threshold, and the record of how the detector came to be."""
+
+from dataclasses import asdict, replace
+
+from rdfs.data import PatchDataset
+from rdfs.errors import require
+from rdfs.evaluation import summarise
+from rdfs.models import Detector
+from rdfs.progress import log
+from rdfs.scoring import score, threshold_for
+from rdfs.training.recipes import Recipe
+
+
+def check_false_alarms(false_alarms: float | None) -> None:
+    require(
+        false_alarms is None or 0 < false_alarms < 1,
+        f"a false-alarm rate is a share between 0 and 1, such as 0.05; got {false_alarms}",
+    )
+
+
+def finish(
+    detector: Detector, data: PatchDataset, recipe: Recipe, seed: int, false_alarms: float | None
+) -> None:
+    """Calibrate the threshold if asked, measure on the validation part, and fill in `info`."""
+    detector.eval()
+    scores = score(detector, data.validation.images)
+    if false_alarms is not None:
+        shift = threshold_for(scores[data.validation.labels == 0], false_alarms)
+        detector.head.threshold += shift.item()
+        scores = scores - shift
+    measured = summarise(scores, data.validation)
+    if not measured.accuracy.value > 0.55:
+        log.warning(
+            "this detector is no better than chance: %s on the validation images; "
+            "it needs more images or training, or the task leaves no trace",
+            measured.accuracy,
+        )
+    task = data.task.manipulation.name
+    seen = {*detector.info.seen_images, *data.hashes["train"], *data.hashes["validation"]}
+    detector.info = replace(
+        detector.info,
+        task=None if task == "none" else task,
+        first=data.task.first.name,
+        then=data.task.then.name,
+        seed=seed,
+        recipe=asdict(recipe),
+        data={"name": data.name} | {part: len(hashes) for part, hashes in data.hashes.items()},
+        accuracy={"validation": asdict(measured.accuracy)},
+        seen_images=tuple(sorted(seen)),
+    )

@@ -1,0 +1,156 @@
+"""Trains a detector, on any device."""
+
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rdfs.data import PatchDataset, Patches
+from rdfs.data.pool import TilePool, cut_crops
+from rdfs.devices import DeviceLike, device_of, pick_device, seeded, with_gradients
+from rdfs.errors import ModelError, look_up, require
+from rdfs.evaluation import check_patch_size
+from rdfs.files import PathLike, check_writable
+from rdfs.models import PRESETS, Detector, create, wrap
+from rdfs.models.info import CUSTOM
+from rdfs.progress import log, progress
+from rdfs.scoring import score
+from rdfs.tensor_files import fingerprint
+from rdfs.tiling import spread
+from rdfs.training.finishing import check_false_alarms, finish
+from rdfs.training.history import History
+from rdfs.training.recipes import Recipe, network_recipe
+from rdfs.training.stepper import Stepper
+from rdfs.training.tuning import tuned
+
+_MOST_VALIDATION_PATCHES = 5000
+
+
+def train(
+    model: str | nn.Module,
+    data: PatchDataset,
+    *,
+    preset: str | None = None,
+    seed: int = 0,
+    device: DeviceLike = None,
+    false_alarms: float | None = None,
+    resume: PathLike | None = None,
+    **settings: Any,
+) -> Detector:
+    """Train a detector. Returns it in eval mode, with the weights that validated best.
+
+    Args:
+        model: a name such as `"bsnet"`, `"package.module:factory"`, or a module, which is
+            trained in place.
+        preset: `"compact"`, the default, or `"paper"`.
+        false_alarms: set the threshold to this false-alarm rate on the validation images.
+        resume: a file that keeps the state after each epoch. If it exists, training goes on
+            from there. It is removed at the end.
+        settings: fields of `Recipe`, such as `patches=500_000`.
+    """
+    target = pick_device(device)
+    check_false_alarms(false_alarms)
+    data.require_parts("train", "validation")
+    state_file = Path(resume) if resume else None
+    if state_file:
+        check_writable(state_file, force=True)
+    detector = prepare(model, data, preset, seed)
+    recipe = network_recipe(detector.info, target, len(data.train), settings)
+    with (
+        with_gradients(),
+        seeded(seed, target),
+        tuned(detector, target, mixed=recipe.mixed_precision) as dtype,
+    ):
+        stepper = make_stepper(detector, data.train, recipe, dtype)
+        _fit(detector, data, stepper, seed, state_file)
+    finish(detector, data, recipe, seed, false_alarms)
+    if state_file:
+        state_file.unlink(missing_ok=True)
+    return detector
+
+
+def prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, seed: int) -> Detector:
+    """The detector to train, checked against the data."""
+    require(seed >= 0, f"a seed is 0 or more, not {seed}")
+    if isinstance(model, str):
+        detector = create(model, preset=preset or "compact", patch_size=data.patch_size, seed=seed)
+    else:
+        detector = wrap(model)
+    require(not detector.info.protection, "train the detector first, and protect it afterwards")
+    require(any(p.requires_grad for p in detector.parameters()), "the network has nothing to train")
+    if preset:
+        look_up("preset", preset, PRESETS)
+        detector.info = replace(detector.info, preset=preset)
+    if detector.info.architecture == CUSTOM:
+        detector.info = replace(detector.info, patch_size=data.patch_size)
+    check_patch_size(detector, data)
+    return detector
+
+
+def make_stepper(detector: Detector, pool: TilePool, recipe: Recipe, dtype: torch.dtype) -> Stepper:
+    """A step that cuts the crops it is given from the pool, on the detector's device."""
+    pixels = pool.pixels.to(device_of(detector))
+
+    def loss_of(crops: Tensor) -> Tensor:
+        images, labels = cut_crops(pixels, crops, pool.patch_size)
+        return functional.cross_entropy(detector(images / 255), labels)
+
+    # A graph would silently freeze any Python branch in a user's network.
+    built_in = detector.info.architecture != CUSTOM
+    return Stepper(detector.parameters(), loss_of, recipe, dtype, graph=built_in)
+
+
+def _fit(
+    detector: Detector, data: PatchDataset, stepper: Stepper, seed: int, state_file: Path | None
+) -> None:
+    recipe = stepper.recipe
+    history = History("")
+    if state_file:
+        history.run = fingerprint(detector.state_dict(), data.fitting_fingerprint, recipe, seed)
+        if state_file.exists():
+            history.resume(state_file, detector, stepper)
+            log.info("resuming after epoch %d", history.epochs)
+    validation = data.validation[spread(len(data.validation), _MOST_VALIDATION_PATCHES)]
+    epochs = recipe.epochs()
+    done = sum(len(steps) for steps in epochs[: history.epochs])
+    with progress(None, "training", "step", total=recipe.steps, initial=done) as bar:
+        for steps in epochs[history.epochs :]:
+            if recipe.patience and history.stale_epochs >= recipe.patience:
+                log.info("stopping early: validation has not improved in %d epochs", recipe.patience)
+                break
+            # Each epoch has its own seed, so a resumed run draws what an unbroken one would.
+            rng = np.random.default_rng((seed, history.epochs))
+            crops = data.train.draw(len(steps) * recipe.batch_size, rng, augment=recipe.augment)
+            batches = crops.to(stepper.device).split(recipe.batch_size)
+            detector.train()
+            with seeded(int(rng.integers(2**63)), stepper.device):
+                for step, batch in zip(steps, batches, strict=True):
+                    stepper(step, batch)
+                    bar.update()
+            accuracy, loss = _validate(detector, validation)
+            history.record(detector, accuracy, loss, recipe.min_improvement)
+            if state_file:
+                history.save(state_file, detector, stepper)
+            log.info(
+                "epoch %d of %d: validation accuracy %.2f%%, loss %.4f",
+                *(history.epochs, len(epochs), 100 * accuracy, loss),
+            )
+    detector.zero_grad()
+    detector.load_state_dict(history.best_weights)
+
+
+def _validate(detector: Detector, patches: Patches) -> tuple[float, float]:
+    """Balanced accuracy and loss."""
+    scores, labels = score(detector, patches.images), patches.labels
+    weights = 1 / (2 * labels.bincount()[labels])
+    loss = functional.binary_cross_entropy_with_logits(
+        scores, labels.float(), weights, reduction="sum"
+    ).item()
+    if not math.isfinite(loss):
+        raise ModelError("training diverged, as the loss is not finite; lower the learning rate")
+    return (weights * ((scores > 0) == labels)).sum().item(), loss
