@@ -4,5 +4,6 @@ from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.registry import ATTACKS, create
 from rdfs.attacks.result import AttackResult
+from rdfs.attacks.wrappers.ensemble import Ensemble
 
-__all__ = ["ATTACKS", "Attack", "AttackResult", "Problem", "create"]
+__all__ = ["ATTACKS", "Attack", "AttackResult", "Ensemble", "Problem", "create"]

@@ -1,8 +1,7 @@
 """The base of every attack. It owns the checks, batching, the model's mode and the verdict."""
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -14,9 +13,13 @@ from rdfs.attacks.inputs import as_classes, as_pixels
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.result import AttackResult, psnr
 from rdfs.attacks.victim import Victim, margins_of
+from rdfs.attacks.wrappers.expectation import Transformed
+from rdfs.attacks.wrappers.transferable import InputDiversity, TranslationInvariance
+from rdfs.attacks.wrappers.transformations import fresh_trials, parse_transformations
 from rdfs.devices import batch_size_for, device_of, exact_evaluation, seeded, with_gradients
 from rdfs.errors import require
 from rdfs.progress import progress
+from rdfs.settings import Count, NonNegative, Positive, Share, Whole
 
 # Room above the margin, relative to the logits, for other batches' and devices' rounding.
 _SLACK = 1e-3
@@ -32,27 +35,28 @@ class Attack(ABC):
         margin: the logit difference by which the model must err.
         psnr, linf: a budget, in dB or in grey levels. With one, the attack seeks the greatest
             margin within it, in place of the least distortion.
+        survive: transformations, such as `"jpeg:90|rotate:-2..2"`, after each of which the
+            margin must hold too. A random one is checked on `draws` draws.
+        diversity: the probability of input diversity, an aid to transfer.
+        translation: the radius of translation invariance in pixels, another.
         batch_size: images in one pass through the model. The default suits the device.
     """
 
-    margin: float = 0.0
-    psnr: float | None = None
-    linf: int | None = None
-    seed: int = 0
-    batch_size: int | None = None
+    margin: NonNegative = 0.0
+    psnr: Positive | None = None
+    linf: Count | None = None
+    survive: str | None = None
+    draws: Count = 4
+    diversity: Share | None = None
+    translation: Count | None = None
+    seed: Whole = 0
+    batch_size: Count | None = None
 
     needs_gradient: ClassVar[bool] = True
-    may_be_zero: ClassVar[tuple[str, ...]] = ("margin", "seed", "momentum", "searches")
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, int | float) and not isinstance(value, bool):
-                zero = field.name in self.may_be_zero
-                require(
-                    math.isfinite(value) and (value > 0 or (zero and value == 0)),
-                    f"{field.name} must be {'0 or more' if zero else 'above 0'}, not {value}",
-                )
+        if self.survive:
+            parse_transformations(self.survive)
 
     @abstractmethod
     def search(self, problem: Problem) -> None:
@@ -81,16 +85,22 @@ class Attack(ABC):
                 classes.append(as_classes("target", target, len(pixels)).to(device))
                 require((classes[0] != classes[1]).all(), "a target must differ from its label")
             if not len(pixels):
-                none = pixels.new_empty(0)
-                return AttackResult(pixels, none.bool(), none.bool(), none / 1, none / 1, none.long())
+                return AttackResult.empty(pixels)
             with exact_evaluation(model), seeded(self.seed, device):
                 return self._attack_all(model, pixels, torch.stack(classes, dim=1))
+
+    def _wrapped(self, model: nn.Module) -> nn.Module:
+        if self.diversity:
+            model = InputDiversity(model, self.diversity)
+        if self.translation:
+            model = TranslationInvariance(model, self.translation)
+        return Transformed(model, self.survive, self.draws) if self.survive else model
 
     def _attack_all(self, model: nn.Module, pixels: Tensor, classes: Tensor) -> AttackResult:
         batch = self.batch_size or batch_size_for(classes.device, pixels[0].numel())
         first = pixels[:1].to(classes.device).float()
-        victim = Victim(model, first, batch, gradients=self.needs_gradient)
-        count = victim.logits(first).shape[2]
+        judge = Victim.checked(model, first, batch, gradients=self.needs_gradient)
+        count = judge.logits(first).shape[2]
         require(
             classes.min() >= 0 and classes.max() < count,
             f"the model has {count} classes, so labels and targets run from 0 to {count - 1}",
@@ -98,38 +108,50 @@ class Attack(ABC):
         size = batch * _BATCHES_AT_ONCE
         groups = list(zip(pixels.split(size), classes.split(size), strict=True))
         return AttackResult.join(
-            [self._attack_group(victim, *group) for group in progress(groups, "attacking", "group")]
+            [self._attack_group(judge, *group) for group in progress(groups, "attacking", "group")]
         )
 
-    def _attack_group(self, victim: Victim, pixels: Tensor, classes: Tensor) -> AttackResult:
+    def _attack_group(self, judge: Victim, pixels: Tensor, classes: Tensor) -> AttackResult:
         originals = pixels.to(classes.device).float().contiguous()
         labels, targets = classes[:, 0], classes[:, 1] if classes.shape[1] > 1 else None
-        logits = victim.logits(originals)
+        logits = judge.logits(originals)
         slack = _SLACK * (1 + logits.flatten(1).abs().amax(dim=1))
         # A sample on the boundary is attacked, so that it gets one verdict in every batch.
         misclassified = margins_of(logits, labels, None).amin(dim=1) > slack / 100
         before = margins_of(logits, labels, targets).amin(dim=1)
         todo = ~misclassified & before.isfinite()
 
+        victim = replace(judge, model=self._wrapped(judge.model))
         limited = self.psnr is not None or self.linf is not None
-        problem = Problem(
-            victim,
-            originals[todo],
-            labels[todo],
-            None if targets is None else targets[todo],
-            before[todo],
-            needed=self.margin * (1 + _SLACK) + slack[todo],
-            budget=Budget.of(self.psnr, self.linf, pixels[0].numel()) if limited else None,
-        )
+        files, queries = originals.clone(), torch.zeros_like(labels)
         if todo.any():
+            problem = Problem(
+                victim,
+                originals[todo],
+                labels[todo],
+                None if targets is None else targets[todo],
+                needed=self.margin * (1 + _SLACK) + slack[todo],
+                budget=Budget.of(self.psnr, self.linf, pixels[0].numel()) if limited else None,
+            )
             self.search(problem)
+            files[todo], queries[todo] = problem.best.round().clamp(0, 255), problem.queries
 
         # The verdict trusts nothing that the search said.
-        files, queries = originals.clone(), torch.zeros_like(labels)
-        files[todo], queries[todo] = problem.best.round().clamp(0, 255), problem.queries
-        after = margins_of(victim.logits(files), labels, targets).amin(dim=1)
-        success = todo & (after > self.margin + slack / 2)
+        margins = victim.margins(files, labels, targets)
+        success = todo & (margins > self.margin + slack / 2)
+        if self.survive:
+            margins = judge.margins(files, labels, targets)
         if not limited:
-            files[~success], after[~success] = originals[~success], before[~success]
-        measures = (files.to(torch.uint8), success, misclassified, psnr(files, originals), after)
-        return AttackResult(*(each.to(pixels.device) for each in (*measures, queries)))
+            files[~success], margins[~success] = originals[~success], before[~success]
+        survival = torch.full_like(margins, torch.nan)
+        if self.survive:
+            trials = (each(files, seed) for each, seed in fresh_trials(self.survive))
+            survival = (
+                torch.stack([judge.margins(x, labels, targets) > 0 for x in trials])
+                .float()
+                .mean(dim=0)
+            )
+        measures = (success, misclassified, psnr(files, originals), margins, survival, queries)
+        return AttackResult(
+            *(each.to(pixels.device) for each in (files.to(torch.uint8), *measures))
+        )

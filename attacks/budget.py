@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-_BISECTIONS = 14
+_BISECTIONS = 12
 
 
 @dataclass(frozen=True)
@@ -29,22 +28,23 @@ class Budget:
 
     def fit(self, changes: Tensor) -> Tensor:
         """Whole changes within the budget: these, scaled down as little as will do, and rounded."""
-        changes = changes.clamp(-self.largest_change, self.largest_change)
-        whole = changes.round()
-        over = ~self.allows(whole)
-        whole[over] = round_within(changes[over], changes.new_tensor(self.squared_error))
-        return whole
+        return round_within(changes, changes.new_tensor(self.squared_error), self.largest_change)
 
 
-def round_within(changes: Tensor, squared_error: Tensor) -> Tensor:
-    """`round(scale × changes)` at the largest scale up to 1 that keeps to `squared_error`."""
-    flat = changes.flatten(1)
-    # Sign steps give many equal changes, which would otherwise all round at one scale.
-    golden = torch.arange(flat.shape[1], device=flat.device) * 0.618034 % 1
-    flat = flat * (1 - 0.02 * golden)
+def round_within(changes: Tensor, squared_error: Tensor, reach: int) -> Tensor:
+    """`round(scale × changes)` within ±reach, at the largest scale up to 1 that fits."""
+    flat, limit = changes.flatten(1), squared_error.reshape(-1, 1)
+
+    def rounded(scale: Tensor) -> Tensor:
+        return (flat * scale).round_().clamp_(-reach, reach)
+
     low, high = flat.new_zeros(len(flat), 1), flat.new_ones(len(flat), 1)
     for _ in range(_BISECTIONS):
         scale = (low + high) / 2
-        fits = (flat * scale).round_().square_().sum(dim=1) <= squared_error
-        low, high = scale.where(fits[:, None], low), high.where(fits[:, None], scale)
-    return (flat * low).round_().view_as(changes)
+        fits = rounded(scale).square_().sum(dim=1, keepdim=True) <= limit
+        low, high = scale.where(fits, low), high.where(fits, scale)
+    # Equal changes round up at the same scale, so take as many of those as still fit.
+    under, over = rounded(low), rounded(high)
+    spent = under.square()
+    total = (over.square() - spent).cumsum(dim=1) + spent.sum(dim=1, keepdim=True)
+    return over.where(total <= limit, under).view_as(changes)

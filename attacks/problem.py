@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rdfs.attacks.budget import Budget
 from rdfs.attacks.result import squared_error
-from rdfs.attacks.victim import Victim, margins_of
+from rdfs.attacks.victim import Victim
 
 
 class Problem:
@@ -21,25 +21,26 @@ class Problem:
         originals: Tensor,
         labels: Tensor,
         targets: Tensor | None,
-        margins: Tensor,
         needed: Tensor,
         budget: Budget | None,
     ) -> None:
         self.victim, self.labels, self.targets = victim, labels, targets
         self.originals, self.needed, self.budget = originals, needed, budget
         self.rows = torch.arange(len(originals), device=originals.device)
-        self.best, self.best_margin = originals.clone(), margins.clone()
-        self.best_error = torch.full_like(margins, torch.inf)
+        self.best, self.best_margin = originals.clone(), torch.full_like(needed, -torch.inf)
+        self.best_error = torch.full_like(needed, torch.inf)
         self.queries = torch.zeros_like(labels)
+        if budget:
+            self.record(originals, self.rows, victim.margins(originals, labels, targets))
 
     @property
     def solved(self) -> Tensor:
-        """Which samples have an image that counts."""
+        """Which samples have an image that meets the goal. Under a budget, all do."""
         return self.best_error.isfinite()
 
     def margins(self, images: Tensor, rows: Tensor) -> Tensor:
         self.queries.index_add_(0, rows, torch.ones_like(rows))
-        return margins_of(self.victim.logits(images), *self._classes(rows)).amin(dim=1)
+        return self.victim.margins(images, *self._classes(rows))
 
     def gradient(self, images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The margins, and their gradients per grey level."""
@@ -50,11 +51,12 @@ class Problem:
         """Round any images to files that the goal allows, and `record` those."""
         if not len(rows):
             return rows.bool()
-        files = images = images.clamp(0, 255).round_() if self.budget is None else images.clamp(0, 255)
+        images = images.clamp(0, 255)
+        files = wanted = images.round()
         if self.budget:
             files = self.originals[rows] + self.budget.fit(images - self.originals[rows])
         far_enough = self.record(files, rows, self.margins(files, rows))
-        return far_enough | (files != images.round()).flatten(1).any(dim=1)
+        return ~self.budget.allows(wanted - self.originals[rows]) if self.budget else far_enough
 
     def record(self, files: Tensor, rows: Tensor, margins: Tensor) -> Tensor:
         """Keep those of these whole-valued images that are the best so far.

@@ -19,6 +19,8 @@ class AttackResult:
         misclassified: the model was wrong before the attack, so the sample was left alone.
         psnr: in dB, against the original. It is infinite where nothing changed.
         margin: the logit of the best wrong class, or of the target, less the best of the rest.
+        survival: the share of new draws of the `survive` transformations after which the model
+            still errs. NaN if there are none.
         queries: how often the search ran the model on the sample.
     """
 
@@ -27,6 +29,7 @@ class AttackResult:
     misclassified: Tensor
     psnr: Tensor
     margin: Tensor
+    survival: Tensor
     queries: Tensor
 
     def __len__(self) -> int:
@@ -41,6 +44,11 @@ class AttackResult:
     def median_psnr(self) -> float:
         """Among the successes."""
         return self.psnr[self.success].quantile(0.5).item() if self.success.any() else math.nan
+
+    @classmethod
+    def empty(cls, images: Tensor) -> "AttackResult":
+        none = images.new_empty(0, dtype=torch.float32)
+        return cls(images, none.bool(), none.bool(), none, none, none, none.long())
 
     @classmethod
     def join(cls, parts: Sequence["AttackResult"]) -> "AttackResult":

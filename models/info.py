@@ -20,6 +20,14 @@ class Protection:
 
 
 @dataclass(frozen=True)
+class WholeImage:
+    """A photo is manipulated above `threshold`, and undecided below that JPEG quality."""
+
+    threshold: float = 0.0
+    lowest_jpeg_quality: int = 50
+
+
+@dataclass(frozen=True)
 class DetectorInfo:
     """Everything about a detector but its weights."""
 
@@ -28,6 +36,7 @@ class DetectorInfo:
     preset: str = "compact"
     patch_size: Annotated[int, Field(ge=1, le=1024)] = 64
     protection: Protection | None = None
+    whole_image: WholeImage = WholeImage()
     task: str | None = None
     first: str = "none"
     then: str = "none"

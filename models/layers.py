@@ -27,7 +27,11 @@ class PixelConv(nn.Conv2d):
                 self.bias.zero_()
 
     def filters(self) -> Tensor:
-        return self.weight
+        """The taps. Their mean is stored 32 times too large, so that it learns that much slower.
+
+        Brightness is a hundred times the traces, and at full speed its noise would drown them.
+        """
+        return self.weight - self.weight.mean(dim=(2, 3), keepdim=True) * (1 - 1 / 32)
 
     def forward(self, images: Tensor) -> Tensor:
         kind, layout = images.device.type, fast_layout(images.device)

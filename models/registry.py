@@ -12,6 +12,7 @@ from rdfs.models.bsnet import BSnet
 from rdfs.models.detector import Detector, wrap
 from rdfs.models.info import DetectorInfo
 from rdfs.models.layers import dense_head
+from rdfs.models.tracenet import TraceNet
 from rdfs.models.vgg import VGG
 from rdfs.plugins import import_reference, is_reference
 from rdfs.settings import build
@@ -20,6 +21,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "bsnet": BSnet,
     "bcnet": BCnet,
     "vgg": VGG,
+    "tracenet": TraceNet,
 }
 PRESETS = {
     "compact": "narrow networks and a fast recipe",

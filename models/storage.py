@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rdfs import checkpoints
 from rdfs.devices import DeviceLike, fast_layout, pick_device, with_gradients
-from rdfs.errors import InputError, UsageError, require, unknown_name
+from rdfs.errors import InputError, UsageError, unknown_name
 from rdfs.files import PathLike
 from rdfs.models.detector import Detector, wrap
 from rdfs.models.heads import KeyedHead
@@ -26,6 +26,7 @@ def load(
 
     Args:
         model: for a network of your own, its code: a module, or `"package.module:factory"`.
+            A built-in network needs none, and ignores it.
         device: where to put it; `None` picks the best one present.
     """
     target = pick_device(device)
@@ -76,7 +77,6 @@ def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> 
             )
         detector = create(model) if isinstance(model, str) else copy.deepcopy(wrap(model))
     else:
-        require(model is None, f"{path} holds a {info.architecture}; leave the model out")
         try:
             with torch.device("meta"):
                 detector = assemble(info)

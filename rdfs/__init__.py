@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rdfs import attacks, checkpoints, models
     from rdfs.data import PatchDataset, Patches
+    from rdfs.devices import pick_device
     from rdfs.errors import InputError, ModelError, RdfsError, UsageError
     from rdfs.evaluation import evaluate
     from rdfs.images import read_image, write_png
     from rdfs.keys import Key
     from rdfs.models import Detector, load, wrap
+    from rdfs.photos.attacking import attack_photos
+    from rdfs.photos.detection import detect, heatmap
     from rdfs.scoring import score
     from rdfs.selection import protect
     from rdfs.study import run_study
@@ -26,11 +29,15 @@ __all__ = [
     "Patches",
     "RdfsError",
     "UsageError",
+    "attack_photos",
     "attacks",
     "checkpoints",
+    "detect",
     "evaluate",
+    "heatmap",
     "load",
     "models",
+    "pick_device",
     "protect",
     "read_image",
     "run_study",
@@ -44,11 +51,14 @@ __all__ = [
 # Names load on first use, so that `rdfs --help` does not wait for torch.
 _HOMES = {
     "data": ("PatchDataset", "Patches"),
+    "devices": ("pick_device",),
     "errors": ("InputError", "ModelError", "RdfsError", "UsageError"),
     "evaluation": ("evaluate",),
     "images": ("read_image", "write_png"),
     "keys": ("Key",),
     "models": ("Detector", "load", "wrap"),
+    "photos.attacking": ("attack_photos",),
+    "photos.detection": ("detect", "heatmap"),
     "scoring": ("score",),
     "selection": ("protect",),
     "study": ("run_study",),

@@ -34,11 +34,23 @@ def device_of(model: nn.Module, default: DeviceLike = None) -> torch.device:
     return next((weight.device for weight in weights), torch.device(default or "cpu"))
 
 
+def describe(device: torch.device) -> str:
+    """The hardware, in words for a report."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return "Apple MPS"
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name} CPU, {torch.get_num_threads()} threads"
+
+
 def fast_dtype(device: torch.device) -> torch.dtype:
     """The 16-bit type that the hardware computes natively, or else float32."""
     if device.type == "cuda":
         generation, _ = torch.cuda.get_device_capability(device)
-        return {7: torch.float16}.get(generation, torch.bfloat16 if generation > 7 else torch.float32)
+        return {7: torch.float16}.get(
+            generation, torch.bfloat16 if generation > 7 else torch.float32
+        )
     if device.type == "mps":
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
     abilities = torch.cpu.get_capabilities()
@@ -76,14 +88,17 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def exact_evaluation(model: nn.Module) -> Iterator[None]:
-    """Eval mode in true float32, without TF32 or autocast. Everything is restored afterwards."""
+    """Eval mode and frozen weights, in true float32. Everything is restored afterwards."""
     keep_freed_memory()
     modes = [(module, module.training) for module in model.modules()]
+    trainable = [weight for weight in model.parameters() if weight.requires_grad]
     device = device_of(model)
     backends = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     precisions = [(each, each.fp32_precision) for each in backends if device.type == "cuda"]
     try:
         model.eval()
+        for weight in trainable:
+            weight.requires_grad_(False)
         for backend, _ in precisions:
             backend.fp32_precision = "ieee"
         with autocast(device, torch.float32):
@@ -91,6 +106,8 @@ def exact_evaluation(model: nn.Module) -> Iterator[None]:
     finally:
         for backend, precision in precisions:
             backend.fp32_precision = precision
+        for weight in trainable:
+            weight.requires_grad_(True)
         for module, training in modes:
             module.training = training
 

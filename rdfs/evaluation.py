@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from rdfs.data import PatchDataset, Patches
 from rdfs.errors import InputError, require
+from rdfs.files import PathLike
 from rdfs.models import Detector, wrap
 from rdfs.progress import log
 from rdfs.rates import Rate, balanced_accuracy, rate
 from rdfs.scoring import score
+from rdfs.tasks import OperationLike, recorded
+
+TEST_ONLY = (0, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,25 @@ def evaluate(detector: nn.Module, data: PatchDataset) -> Evaluation:
     return summarise(score(detector, patches.images), patches, seen)
 
 
+def dataset_for(
+    detector: Detector,
+    images: PathLike | None,
+    task: OperationLike = None,
+    *,
+    first: OperationLike = None,
+    then: OperationLike = None,
+    **options: Any,
+) -> PatchDataset:
+    """A data set made as the detector's own was, except where told otherwise."""
+    if images is not None:
+        info = detector.info
+        task = task or recorded(info.task, "--task")
+        first = first or recorded(info.first, "--first")
+        then = then or recorded(info.then, "--then")
+    size = detector.info.patch_size
+    return PatchDataset(images, task, first=first, then=then, patch_size=size, **options)
+
+
 def summarise(scores: Tensor, patches: Patches, seen_images: int = 0) -> Evaluation:
     """Rates from N scores, or from keys×N."""
     values, labels = np.atleast_2d(scores.numpy()), patches.labels.numpy()
@@ -58,7 +82,9 @@ def summarise(scores: Tensor, patches: Patches, seen_images: int = 0) -> Evaluat
     )
 
 
-def unseen_test_patches(detectors: Iterable[Detector], data: PatchDataset) -> Patches:
+def unseen_test_patches(
+    detectors: Iterable[Detector], data: PatchDataset, *, quiet: bool = False
+) -> Patches:
     """The test patches of photos that none of the detectors was fitted on."""
     data.require_parts("test")
     seen: set[str] = set()
@@ -70,7 +96,8 @@ def unseen_test_patches(detectors: Iterable[Detector], data: PatchDataset) -> Pa
         raise InputError(
             f"the test images in {data.name} were used to train the detector; give other images"
         )
-    if left_out := data.test.photo_count() - patches.photo_count():
+    left_out = data.test.photo_count() - patches.photo_count()
+    if left_out and not quiet:
         log.warning("leaving out %d images that were used in training", left_out)
     return patches
 

@@ -9,10 +9,16 @@ import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from rdfs.errors import InputError, UsageError, require
 
 PathLike = str | os.PathLike[str]
+
+
+def safe_name(text: str) -> str:
+    """Text as part of a file name on any system."""
+    return quote(text.replace(":", "_"), safe="@=+ ").replace(" ", "+")
 
 
 def check_writable(path: PathLike, *, force: bool) -> None:

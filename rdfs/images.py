@@ -21,7 +21,9 @@ Pixels = NDArray[np.uint8]
 
 MAX_PIXELS = 400_000_000
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP", "GIF", "JPEG2000", "HEIF", "AVIF")
-_SUFFIXES = re.compile(r"\.(jpe?g?|jfif|mpo|png|tiff?|bmp|p[bgpn]m|webp|gif|jp2|hei[cf]|avif)", re.I)
+_SUFFIXES = re.compile(
+    r"\.(jpe?g?|jfif|mpo|png|tiff?|bmp|p[bgpn]m|webp|gif|jp2|hei[cf]|avif)", re.I
+)
 _RAW_SUFFIXES = re.compile(
     r"\.(3fr|arw|cr[23w]|dcr|dng|erf|iiq|kdc|mrw|nef|nrw|orf|pef|raf|raw|rw2|sr[2fw]|x3f)", re.I
 )
@@ -75,14 +77,23 @@ def _looks_like_image(name: str) -> bool:
     return bool(known) and not name.startswith(".")
 
 
-def read_image(path: PathLike) -> Pixels:
-    """The image as grey uint8, H×W, upright. Alpha is dropped and deeper pixels are scaled."""
+def read_image(path: PathLike, *, colour: bool = False) -> Pixels:
+    """The image as grey uint8, H×W, upright. Alpha is dropped and deeper pixels are scaled.
+
+    With `colour`, an image that has colour comes as RGB, H×W×3.
+    """
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
             return _to_eight_bits(image)
         image.info.pop("transparency", None)
-        return np.array(image.convert("L"))
+        has_colour = Image.getmodebase(image.mode) != "L"
+        return np.array(image.convert("RGB" if colour and has_colour else "L"))
+
+
+def to_grey(pixels: Pixels) -> Pixels:
+    """RGB as `read_image` would turn it grey. Grey passes through."""
+    return pixels if pixels.ndim == 2 else np.array(Image.fromarray(pixels).convert("L"))
 
 
 def read_header(path: PathLike) -> tuple[tuple[int, int], Compression]:

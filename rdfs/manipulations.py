@@ -9,23 +9,43 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from rdfs.errors import require
 from rdfs.images import Pixels
 
 
 @dataclass(frozen=True)
-class Manipulation:
-    """An operation with one numeric setting. With a `step`, only every step-th value is valid."""
+class Setting:
+    """The one number that an operation takes. With a `step`, only every step-th value is valid."""
 
-    apply: Callable[[Pixels, float, np.random.Generator], np.ndarray]
-    setting: str
+    meaning: str
     default: float
     lowest: float
     highest: float
     step: int | None = None
 
-    def accepts(self, value: float) -> bool:
+    def parse(self, text: str) -> tuple[float, float]:
+        """The bounds in `name`, `name:value` or `name:low..high`."""
+        name, _, given = text.partition(":")
+        try:
+            bounds = [float(end) for end in given.split("..")] if given else [self.default]
+        except ValueError:
+            bounds = []
+        require(
+            len(bounds) in (1, 2) and bounds[0] <= bounds[-1] and all(map(self._accepts, bounds)),
+            f"bad setting in {text!r}: {name} takes its {self.meaning}, "
+            f"from {self.lowest:g} to {self.highest:g}",
+        )
+        return bounds[0], bounds[-1]
+
+    def _accepts(self, value: float) -> bool:
         on_step = self.step is None or (value - self.lowest) % self.step == 0
         return self.lowest <= value <= self.highest and on_step
+
+
+@dataclass(frozen=True)
+class Manipulation:
+    apply: Callable[[Pixels, float, np.random.Generator], np.ndarray]
+    setting: Setting
 
 
 def _median(image: Pixels, window: float, rng: np.random.Generator) -> np.ndarray:
@@ -54,23 +74,28 @@ def _blur(image: Pixels, sigma: float, rng: np.random.Generator) -> np.ndarray:
 
 
 def _jpeg(image: Pixels, quality: float, rng: np.random.Generator) -> np.ndarray:
+    return compress_jpeg(image, int(quality))
+
+
+def compress_jpeg(image: Pixels, quality: int) -> Pixels:
+    """Grey or RGB pixels as they come back from a real JPEG file."""
     buffer = io.BytesIO()
-    Image.fromarray(image).save(buffer, "JPEG", quality=int(quality))
+    Image.fromarray(image).save(buffer, "JPEG", quality=quality)
     return np.array(Image.open(buffer))
 
 
 def _resizing(name: str, method: int) -> Manipulation:
-    return Manipulation(partial(_resize, method), f"scale factor, {name}", 0.8, 0.01, 4)
+    return Manipulation(partial(_resize, method), Setting(f"scale factor, {name}", 0.8, 0.01, 4))
 
 
 MANIPULATIONS = {
-    "median": Manipulation(_median, "odd window size", 5, 3, 99, step=2),
+    "median": Manipulation(_median, Setting("odd window size", 5, 3, 99, step=2)),
     "resize": _resizing("cubic", cv2.INTER_CUBIC),
     "resize-linear": _resizing("bilinear", cv2.INTER_LINEAR),
     "resize-lanczos": _resizing("Lanczos", cv2.INTER_LANCZOS4),
     "resize-area": _resizing("area average", cv2.INTER_AREA),
-    "clahe": Manipulation(_clahe, "clip limit", 5, 0.1, 256),
-    "awgn": Manipulation(_awgn, "noise deviation in grey levels", 1, 0.1, 255),
-    "blur": Manipulation(_blur, "Gaussian deviation in pixels", 1, 0.1, 50),
-    "jpeg": Manipulation(_jpeg, "whole-number quality", 75, 1, 100, step=1),
+    "clahe": Manipulation(_clahe, Setting("clip limit", 5, 0.1, 256)),
+    "awgn": Manipulation(_awgn, Setting("noise deviation in grey levels", 1, 0.1, 255)),
+    "blur": Manipulation(_blur, Setting("Gaussian deviation in pixels", 1, 0.1, 50)),
+    "jpeg": Manipulation(_jpeg, Setting("whole-number quality", 75, 1, 100, step=1)),
 }

@@ -12,7 +12,9 @@ def run_batched(module: nn.Module, images: Tensor, device: torch.device | None =
     device = device or device_of(module)
     batches = images.split(batch_size_for(device, images.shape[1:].numel()))
     with torch.no_grad(), exact_evaluation(module):
-        outputs = [module(batch.to(device) / 255) for batch in progress(batches, "scoring", "batch")]
+        outputs = [
+            module(batch.to(device) / 255) for batch in progress(batches, "scoring", "batch")
+        ]
     return torch.cat(outputs)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from rdfs.data import PatchDataset
-from rdfs.devices import DeviceLike, pick_device, with_gradients
+from rdfs.devices import DeviceLike, device_of, pick_device, with_gradients
 from rdfs.errors import require
 from rdfs.evaluation import check_patch_size
 from rdfs.keys import Key, check_selection
@@ -16,8 +16,8 @@ from rdfs.models import Detector, wrap
 from rdfs.models.heads import KeyedHead
 from rdfs.models.info import Protection
 from rdfs.training.finishing import check_false_alarms, finish
-from rdfs.training.heads import cache_features, features_of, fit_heads
-from rdfs.training.recipes import head_recipe
+from rdfs.training.heads import CachedFeatures, cache_features, features_of, fit_heads
+from rdfs.training.recipes import HeadRecipe, head_recipe
 
 
 def protect(
@@ -44,18 +44,41 @@ def protect(
     require(isinstance(key, Key), "key must be an rdfs.Key; see Key.generate and Key.load")
     require(seed >= 0, f"a seed is 0 or more, not {seed}")
     detector = wrap(detector)
-    check_selection(k, feature_count(detector))
+    recipe = check_protection(detector, k, preset, false_alarms, settings)
     check_patch_size(detector, data)
+    protected = with_keyed_head(detector, k, recipe).to(pick_device(device))
+    fit_keyed_head(protected, cache_features(protected, data, recipe, seed), key, recipe, seed)
+    finish(protected, data, recipe, seed, false_alarms)
+    return protected
+
+
+def check_protection(
+    detector: Detector,
+    k: int,
+    preset: str | None,
+    false_alarms: float | None,
+    settings: dict[str, Any],
+) -> HeadRecipe:
+    """The recipe for `protect`, if its arguments are right. This needs no images."""
+    check_selection(k, feature_count(detector))
     check_false_alarms(false_alarms)
-    recipe = head_recipe(replace(detector.info, preset=preset or detector.info.preset), settings)
+    return head_recipe(replace(detector.info, preset=preset or detector.info.preset), settings)
+
+
+def with_keyed_head(detector: Detector, k: int, recipe: HeadRecipe) -> Detector:
+    """A frozen copy of the detector's features, under a keyed head that is yet to be fitted."""
     with with_gradients():
         info = replace(detector.info, protection=Protection(k, recipe.hidden))
         frozen = copy.deepcopy(detector.features).requires_grad_(False)
-        protected = Detector(frozen, KeyedHead(k, recipe.hidden), info).to(pick_device(device))
-        heads = fit_heads(cache_features(protected, data, recipe, seed), [key], k, recipe, seed)
-        protected.head.layers.load_state_dict(heads.state_dict())
-        finish(protected, data, recipe, seed, false_alarms)
-    return protected
+        return Detector(frozen, KeyedHead(k, recipe.hidden), info).to(device_of(detector))
+
+
+def fit_keyed_head(
+    protected: Detector, cached: CachedFeatures, key: Key, recipe: HeadRecipe, seed: int
+) -> None:
+    assert protected.info.protection
+    heads = fit_heads(cached, [key], protected.info.protection.k, recipe, seed)
+    protected.head.layers.load_state_dict(heads.state_dict())
 
 
 def feature_count(detector: Detector) -> int:

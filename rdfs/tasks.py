@@ -4,6 +4,7 @@ Text such as `median:3`, `resize:0.6..0.9` (a range), `median|blur` (one or the 
 `resize,jpeg:90` (one after the other) is parsed here.
 """
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,8 +19,6 @@ from rdfs.plugins import import_reference, is_reference
 ImageFunction = Callable[[Pixels], np.ndarray]
 OperationLike = str | ImageFunction | Sequence[str | ImageFunction] | None
 
-# Marks a user's function in a checkpoint. The name is a record, and is never imported.
-CUSTOM = "custom "
 # Images are loaded on several threads, which a user's function need not expect.
 _user_code = threading.Lock()
 
@@ -74,6 +73,15 @@ def parse_operation(source: OperationLike) -> Operation:
     return Operation(",".join(step.name for step in steps) or "none", apply)
 
 
+def recorded(name: str | None, option: str) -> str:
+    """An operation that a checkpoint names, if it is built in. A file may not name code to run."""
+    steps = {step.strip().partition(":")[0] for step in re.split("[,|]", name or "")}
+    if name is None or not steps <= {"none", *MANIPULATIONS}:
+        made = f"with {name}" if name else "without a named task"
+        raise UsageError(f"this detector was trained {made}; say what to apply with {option}")
+    return name
+
+
 def _one_of(text: str) -> Operation:
     options = [_single(option.strip()) for option in text.split("|")]
     return Operation(
@@ -85,26 +93,17 @@ def _one_of(text: str) -> Operation:
 def _single(text: str) -> Operation:
     if text == "none":
         return parse_operation(None)
-    name, _, setting = text.partition(":")
+    name = text.partition(":")[0]
     if name not in MANIPULATIONS and is_reference(text):
         return _custom(import_reference(text), text)
     manipulation = look_up("task", name, MANIPULATIONS)
-    problem = (
-        f"bad setting in {text!r}: {name} takes its {manipulation.setting}, "
-        f"from {manipulation.lowest:g} to {manipulation.highest:g}"
-    )
-    try:
-        bounds = [float(end) for end in setting.split("..")] if setting else [manipulation.default]
-    except ValueError:
-        raise UsageError(problem) from None
-    low, high, step = bounds[0], bounds[-1], manipulation.step
-    require(len(bounds) <= 2 and low <= high and all(map(manipulation.accepts, bounds)), problem)
+    (low, high), step = manipulation.setting.parse(text), manipulation.setting.step
 
     def apply(image: Pixels, rng: np.random.Generator) -> Pixels:
         value = rng.choice(np.arange(low, high + 1, step)) if step else rng.uniform(low, high)
         return manipulation.apply(image, float(value), rng)
 
-    return Operation(f"{name}:{'..'.join(f'{end:.10g}' for end in bounds)}", apply)
+    return Operation(f"{name}:{low:.10g}" + (f"..{high:.10g}" if high > low else ""), apply)
 
 
 def _custom(function: ImageFunction, name: str) -> Operation:
@@ -117,4 +116,4 @@ def _custom(function: ImageFunction, name: str) -> Operation:
         )
         return np.ascontiguousarray(result)
 
-    return Operation(CUSTOM + name, apply)
+    return Operation(f"custom {name}", apply)

@@ -14,6 +14,8 @@ def grid(shape: tuple[int, ...], size: int) -> NDArray[np.int64]:
 
 def cut(image: Pixels, corners: NDArray[np.int64], height: int, width: int) -> Pixels:
     """Copies of the rectangles at `corners`, as N×height×width."""
+    if not len(corners):
+        return np.empty((0, height, width), np.uint8)
     windows = np.lib.stride_tricks.sliding_window_view(image, (height, width))
     return windows[corners[:, 0], corners[:, 1]]
 

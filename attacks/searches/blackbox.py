@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
+from rdfs.settings import Count, Share
 
 _SHARES = 12
 _SMALLEST_SHARE = 0.002
@@ -22,8 +23,8 @@ class BlackBox(Attack):
         largest_share: of the pixels that one round moves. The smallest that will do is taken.
     """
 
-    queries: int = 100_000
-    largest_share: float = 0.2
+    queries: Count = 100_000
+    largest_share: Share = 0.2
 
     needs_gradient: ClassVar[bool] = False
 
@@ -32,9 +33,12 @@ class BlackBox(Attack):
             self._attack_one(problem, row)
 
     def _attack_one(self, problem: Problem, row: Tensor) -> None:
-        image, margin = problem.originals[row], problem.best_margin[row]
+        image = problem.originals[row]
+        margin = problem.margins(image, row)
         generator = torch.Generator().manual_seed(self.seed)
-        shares = _SMALLEST_SHARE * (self.largest_share / _SMALLEST_SHARE) ** torch.linspace(0, 1, _SHARES)
+        shares = _SMALLEST_SHARE * (self.largest_share / _SMALLEST_SHARE) ** torch.linspace(
+            0, 1, _SHARES
+        )
         counts = (shares * image.numel()).ceil().long().unique().tolist()
         while (spare := (self.queries - int(problem.queries[row]) - len(counts)) // 2) > 0:
             pixels = torch.randperm(image.numel(), generator=generator)[:spare].to(image.device)
@@ -48,7 +52,9 @@ class BlackBox(Attack):
                 trial_margin = problem.margins(trial, row)
                 if problem.record(trial, row, trial_margin) and not problem.budget:
                     return
-                allowed = not problem.budget or problem.budget.allows(trial - problem.originals[row])
+                allowed = not problem.budget or problem.budget.allows(
+                    trial - problem.originals[row]
+                )
                 if allowed and trial_margin > margin:
                     image, margin = trial, trial_margin
             if not margin > start_margin:
@@ -66,5 +72,7 @@ def _probe(problem: Problem, row: Tensor, image: Tensor, pixels: Tensor, move: i
         if len(some):
             trials = image.reshape(1, -1).repeat(len(some), 1)
             trials.scatter_(1, pixels[some, None], moved[some, None])
-            margins[some] = problem.margins(trials.view(-1, *image.shape[1:]), row.expand(len(some)))
+            margins[some] = problem.margins(
+                trials.view(-1, *image.shape[1:]), row.expand(len(some))
+            )
     return margins

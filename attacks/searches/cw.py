@@ -9,6 +9,7 @@ from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem, has_direction, per_image
 from rdfs.attacks.result import squared_error
 from rdfs.attacks.searches.bracket import bracket
+from rdfs.settings import Count, Positive
 
 # Half a level wider than the pixel range, so that black and white pixels can move.
 _CENTRE, _HALF_RANGE = 127.5, 128.0
@@ -27,10 +28,10 @@ class CarliniWagner(Attack):
         patience: a sample leaves a run after this many steps without progress.
     """
 
-    steps: int = 200
-    searches: int = 3
-    learning_rate: float = 0.002
-    patience: int = 20
+    steps: Count = 200
+    searches: Count = 3
+    learning_rate: Positive = 0.002
+    patience: Count = 20
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)

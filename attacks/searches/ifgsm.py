@@ -7,6 +7,7 @@ import torch
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.searches.sign_steps import budget_radius, sign_steps
+from rdfs.settings import Count, NonNegative, Share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +21,10 @@ class IFGSM(Attack):
         momentum: the share of the past direction that is kept. Above 0 this is MI-FGSM.
     """
 
-    steps: int = 20
-    grid: float = 0.001
-    largest_step: float = 0.1
-    momentum: float = 0.0
+    steps: Count = 20
+    grid: Share = 0.001
+    largest_step: Share = 0.1
+    momentum: NonNegative = 0.0
 
     def search(self, problem: Problem) -> None:
         rows = problem.rows
@@ -44,4 +45,4 @@ class IFGSM(Attack):
 class MIFGSM(IFGSM):
     """I-FGSM with momentum."""
 
-    momentum: float = 0.2
+    momentum: NonNegative = 0.2

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
+from rdfs.settings import Count, Share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,19 +18,27 @@ class JSMA(Attack):
 
     Attributes:
         theta: the size of a move, on the scale of [0, 1]. It is rounded to whole grey levels.
+        largest_theta: a sample that fails starts again with moves 5 times the size, up to this.
         moves_per_pixel: how often one pixel may be moved.
     """
 
-    theta: float = 0.01
-    steps: int = 2000
-    moves_per_pixel: int = 7
+    theta: Share = 0.004
+    largest_theta: Share = 0.1
+    steps: Count = 2000
+    moves_per_pixel: Count = 7
 
     def search(self, problem: Problem) -> None:
+        rows, move = problem.rows, max(1, round(255 * self.theta))
+        while len(rows):
+            self._move_pixels(problem, rows, move)
+            move *= 5
+            rows = rows[~problem.solved[rows] & (move <= 255 * self.largest_theta)]
+
+    def _move_pixels(self, problem: Problem, rows: Tensor, move: int) -> None:
         reach = problem.budget.largest_change if problem.budget else 255
-        move = min(max(1, round(255 * self.theta)), reach)
         lower = (problem.originals - reach).clamp_(min=0).flatten(1)
         upper = (problem.originals + reach).clamp_(max=255).flatten(1)
-        images, rows = problem.originals.clone(), problem.rows
+        images = problem.originals.clone()
         values = images.view(len(images), -1)
         moves = torch.zeros_like(values, dtype=torch.int32)
         for _ in range(self.steps + 1):

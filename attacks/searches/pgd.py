@@ -9,9 +9,10 @@ from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem, per_image
 from rdfs.attacks.searches.bracket import bracket
 from rdfs.attacks.searches.sign_steps import budget_radius, sign_steps
+from rdfs.settings import Count, Share, Whole
 
-# Any radius up to half a grey level rounds to no change.
-_SMALLEST_RADIUS = 0.6
+# A radius up to half a grey level rounds to no change, so the search is on the excess.
+_UNSEEN, _FIRST_EXCESS = 0.5, 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +25,10 @@ class PGD(Attack):
         searches: bisections of the radius. With 0 the radius is fixed at `epsilon`.
     """
 
-    epsilon: float = 0.3
-    step: float = 0.05
-    steps: int = 40
-    searches: int = 2
+    epsilon: Share = 0.3
+    step: Share = 0.05
+    steps: Count = 40
+    searches: Whole = 2
 
     def search(self, problem: Problem) -> None:
         # One draw serves all samples, so none depends on its place in the batch.
@@ -40,9 +41,17 @@ class PGD(Attack):
             step = radius * self.step / self.epsilon
             return sign_steps(problem, rows, start, step, radius, self.steps)
 
+        largest = torch.full_like(problem.needed, 255 * self.epsilon)
         if problem.budget:
             within(budget_radius(problem), problem.rows)
-            return
-        largest = 255 * self.epsilon
-        first = torch.full_like(problem.needed, _SMALLEST_RADIUS if self.searches else largest)
-        bracket(within, problem.rows, first, largest, bisections=self.searches)
+        elif not self.searches:
+            within(largest, problem.rows)
+        else:
+            bracket(
+                lambda excess, rows: within(_UNSEEN + excess, rows),
+                problem.rows,
+                torch.full_like(largest, _FIRST_EXCESS),
+                largest - _UNSEEN,
+                bisections=self.searches,
+                growth=3,
+            )

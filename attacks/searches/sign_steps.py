@@ -48,4 +48,6 @@ def budget_radius(problem: Problem) -> Tensor:
     """The L∞ radius that spends the budget when most values move that far."""
     assert problem.budget
     typical = (problem.budget.squared_error / problem.originals[0].numel()) ** 0.5
-    return torch.full_like(problem.needed, min(max(1.5 * typical, 1), problem.budget.largest_change))
+    return torch.full_like(
+        problem.needed, min(max(1.5 * typical, 1), problem.budget.largest_change)
+    )

@@ -1,0 +1,66 @@
+"""The command line. It parses, calls and prints; torch is imported only inside a command."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from rdfs.cli import attacking, fitting, inspecting, studies
+from rdfs.errors import RdfsError, UsageError, first_line
+
+app = typer.Typer(
+    help="Train, protect and attack image-manipulation detectors, and measure what transfers.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    studies.demo,
+    studies.study,
+    inspecting.detect,
+    fitting.train,
+    fitting.keygen,
+    fitting.protect,
+    attacking.attack,
+    inspecting.evaluate,
+    attacking.transfer,
+):
+    app.command()(_command)
+app.command("list")(inspecting.list_names)
+
+# Typer exports only this subclass of its parser's usage error.
+_ParserError: type[Exception] = typer.BadParameter.__mro__[1]
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command. Returns 0 when done, 1 when some input failed, and 2 for wrong usage."""
+    log, handler = logging.getLogger("rdfs"), _AboveProgressBars()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        return app(arguments, prog_name="rdfs", standalone_mode=False) or 0
+    except _ParserError as error:
+        return _fail(f"{error.format_message()} See --help.", 2)  # type: ignore[attr-defined]
+    except RdfsError as error:
+        return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        return _fail(first_line(error), 1)
+    except (typer.Abort, KeyboardInterrupt):
+        return 130
+    finally:
+        log.removeHandler(handler)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"rdfs: error: {message}", file=sys.stderr)
+    return status

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from rdfs.data.loading import Loader
 from rdfs.data.sources import Skipped, Source, list_pairs, list_photos
 from rdfs.data.split import DEFAULT_SPLIT, PARTS, Split, split_sources
@@ -14,7 +16,10 @@ from rdfs.files import PathLike
 from rdfs.tasks import OperationLike, Task
 from rdfs.tensor_files import fingerprint
 
-PATCH_SIZES = (64, 128)
+
+def check_size(patch_size: int) -> int:
+    require(patch_size in (64, 128), f"the patch size is 64 or 128, not {patch_size}")
+    return patch_size
 
 
 class PatchDataset:
@@ -27,7 +32,8 @@ class PatchDataset:
         first, then: processing of both classes, before and after the task.
         split: shares of train, validation and test, cut in file-name order; or a mapping from
             those three words to file names or patterns.
-        draws: how many versions of each photo to make, for tasks with random settings.
+        draws: how many versions of each photo to make, for tasks with random settings. One
+            number for each folder also weights the folders, as every version counts alike.
         pool_megabytes: the most memory that training tiles may take.
         held_out_patches: the most patches kept for validation, and again for testing.
         allow_format_cue: accept two folders that differ in file format or JPEG quality.
@@ -49,19 +55,18 @@ class PatchDataset:
         patch_size: int = 64,
         split: Split = DEFAULT_SPLIT,
         seed: int = 0,
-        draws: int = 1,
+        draws: int | Sequence[int] = 1,
         pool_megabytes: int = 1024,
         held_out_patches: int = 20_000,
         allow_format_cue: bool = False,
     ) -> None:
-        require(patch_size in PATCH_SIZES, f"the patch size is 64 or 128, not {patch_size}")
         require(seed >= 0, f"a seed is 0 or more, not {seed}")
         require(
-            min(draws, pool_megabytes, held_out_patches) >= 1,
+            min(np.min(draws), pool_megabytes, held_out_patches) >= 1,
             "draws, pool_megabytes and held_out_patches must be 1 or more",
         )
         self.task = Task.parse(task, first, then)
-        self.patch_size = patch_size
+        self.patch_size = check_size(patch_size)
         self.skipped = Skipped()
         folders = [images] if isinstance(images, str | os.PathLike) else list(images or ())
         if pristine is not None and manipulated is not None and not folders:
@@ -79,8 +84,12 @@ class PatchDataset:
             groups = [list_photos(folder, self.skipped) for folder in folders]
         self.name = "+".join(Path(folder).resolve().name for folder in folders)
 
+        require(np.size(draws) in (1, len(groups)), "draws is one number, or one for each folder")
+        for group, count in zip(groups, np.broadcast_to(draws, len(groups)), strict=True):
+            for source in group:
+                source.draws = int(count)
         parts = _split_each(groups, split)
-        loader = Loader(self.task, patch_size, seed, draws, self.skipped)
+        loader = Loader(self.task, patch_size, seed, self.skipped)
         self.train = loader.pool(parts["train"], pool_megabytes * 2**20)
         self.validation = loader.patches("validation", parts["validation"], held_out_patches)
         self.test = loader.patches("test", parts["test"], held_out_patches)
@@ -108,7 +117,9 @@ class PatchDataset:
     def fitting_fingerprint(self) -> str:
         """Changes whenever anything that a detector is fitted on does."""
         layouts = [layout.tolist() for layout in self.train.layouts]
-        return fingerprint(self.train.pixels, layouts, self.validation.images, self.validation.labels)
+        return fingerprint(
+            self.train.pixels, layouts, self.validation.images, self.validation.labels
+        )
 
 
 def _split_each(groups: Sequence[list[Source]], split: Split) -> dict[str, list[Source]]:

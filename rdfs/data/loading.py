@@ -42,7 +42,6 @@ class Loader:
     task: Task
     patch_size: int
     seed: int
-    draws: int
     skipped: Skipped
     hashes: dict[str, list[str]] = field(default_factory=dict)
     _first_seen: dict[str, _File] = field(default_factory=dict)
@@ -79,20 +78,24 @@ class Loader:
         files, labels, corners, pixels = zip(*pieces, strict=True) if pieces else [()] * 4
         counts = np.array([len(stack) for stack in pixels], dtype=np.int64)
         return Patches(
-            torch.from_numpy(np.concatenate([np.empty((0, size, size), np.uint8), *pixels]))[:, None],
+            torch.from_numpy(np.concatenate([np.empty((0, size, size), np.uint8), *pixels]))[
+                :, None
+            ],
             torch.from_numpy(np.array(labels, dtype=np.int64).repeat(counts)),
             torch.from_numpy(np.concatenate([np.empty((0, 2), np.int64), *corners])),
+            torch.from_numpy(np.arange(len(counts)).repeat(counts)),
             np.array([file.name for file in files], dtype=str).repeat(counts),
             np.array([file.hash for file in files], dtype=str).repeat(counts),
         )
 
     def _share(self, sources: Sequence[Source], pieces: int) -> tuple[list[Source], int]:
         """The photos that there is room for, and the pieces that each version of each may give."""
-        room = max(1, pieces // (2 * self.draws))
-        if room < len(sources):
-            log.warning("using %d of %d photos, evenly spaced, to stay in bounds", room, len(sources))
-        kept = [sources[index] for index in spread(len(sources), room)]
-        return kept, room // max(1, len(kept))
+        versions = max(1, 2 * sum(source.draws for source in sources))
+        if versions <= pieces or not sources:
+            return list(sources), pieces // versions
+        room = max(1, len(sources) * pieces // versions)
+        log.warning("using %d of %d photos, evenly spaced, to stay in bounds", room, len(sources))
+        return [sources[index] for index in spread(len(sources), room)], 1
 
     def _load(self, part: str, sources: Sequence[Source], cutter: Cutter) -> Iterator[_File]:
         self.hashes[part] = []
@@ -144,7 +147,7 @@ class Loader:
                 file.problem = "it is flat, so it holds no trace to learn from"
                 break
             # Seeded by content, so a photo gives the same patches wherever it lies in the folder.
-            for draw in range(self.draws):
+            for draw in range(source.draws):
                 seed = (self.seed, int(files[0].hash, 16), draw)
                 for label, version in zip(labels, self.task.make(image, seed, labels), strict=True):
                     if min(version.shape) < self.patch_size:

@@ -17,6 +17,7 @@ class Patches:
     images: Tensor  # uint8 N×1×P×P
     labels: Tensor  # 0 pristine, 1 manipulated
     corners: Tensor  # N×2: top, left
+    versions: Tensor  # equal for patches that were cut from one image of one class
     names: np.ndarray  # of each patch's source photo
     hashes: np.ndarray  # of each patch's file; see `image_hash`
 
@@ -31,9 +32,9 @@ class Patches:
         seen_photos = self.names[np.isin(self.hashes, list(hashes))]
         return ~np.isin(self.names, seen_photos)
 
-    def manipulated(self, most: int) -> "Patches":
-        """At most `most` manipulated patches, spread evenly over the photos."""
-        rows = torch.nonzero(self.labels == 1).flatten()
+    def of_class(self, label: int, most: int) -> "Patches":
+        """At most `most` patches of one class, spread evenly over the photos."""
+        rows = torch.nonzero(self.labels == label).flatten()
         return self[rows[spread(len(rows), most)]]
 
     def photo_count(self) -> int:

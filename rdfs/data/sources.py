@@ -19,6 +19,7 @@ class Source:
 
     name: str
     files: dict[Path, tuple[int, ...]]
+    draws: int = 1
 
 
 @dataclass

@@ -6,6 +6,7 @@ from rdfs.data import PatchDataset
 from rdfs.errors import require
 from rdfs.evaluation import summarise
 from rdfs.models import Detector
+from rdfs.photos.calibration import calibrate
 from rdfs.progress import log
 from rdfs.scoring import score, threshold_for
 from rdfs.training.recipes import Recipe
@@ -39,6 +40,7 @@ def finish(
     seen = {*detector.info.seen_images, *data.hashes["train"], *data.hashes["validation"]}
     detector.info = replace(
         detector.info,
+        whole_image=calibrate(detector, data.validation, scores),
         task=None if task == "none" else task,
         first=data.task.first.name,
         then=data.task.then.name,

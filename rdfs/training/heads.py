@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -61,7 +62,12 @@ def cache_features(
     scale = deviation.clamp(min=max(1e-2 * deviation.mean().item(), 1e-12))
     validation = features_of(detector, data.validation.images)
     return CachedFeatures(
-        train, torch.cat(labels).to(device), validation, data.validation.labels.to(device), mean, scale
+        train,
+        torch.cat(labels).to(device),
+        validation,
+        data.validation.labels.to(device),
+        mean,
+        scale,
     )
 
 
@@ -71,7 +77,7 @@ def fit_heads(
     """One head for each key. Each comes out as it would alone, up to rounding and dropout."""
     device = cached.train.device
     widths = [k, *recipe.hidden, 1]
-    per_head = sum((recipe.batch_size + a) * b for a, b in zip(widths, widths[1:], strict=False))
+    per_head = sum((recipe.batch_size + a) * b for a, b in pairwise(widths))
     per_head += recipe.batch_size * k
     group = max(1, _GROUP_VALUES.get(device.type, _ACCELERATOR_GROUP_VALUES) // per_head)
     with with_gradients(), seeded(seed, device):
@@ -108,7 +114,9 @@ def _fit_group(
     dtype = fast_dtype(device) if recipe.mixed_precision else torch.float32
     # Features that several heads read are kept once.
     columns, positions = heads.indices.unique(return_inverse=True)
-    table = cached.train[:, columns].sub_(cached.mean[columns]).div_(cached.scale[columns]).to(dtype)
+    table = (
+        cached.train[:, columns].sub_(cached.mean[columns]).div_(cached.scale[columns]).to(dtype)
+    )
     targets = cached.train_labels.float()
 
     def loss_of(rows: Tensor) -> Tensor:

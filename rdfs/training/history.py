@@ -25,14 +25,18 @@ class History:
     lowest_loss: float = math.inf
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def record(self, model: nn.Module, accuracy: float, loss: float, min_improvement: float) -> None:
+    def record(
+        self, model: nn.Module, accuracy: float, loss: float, min_improvement: float
+    ) -> None:
         improved = accuracy > self.best_accuracy or loss < self.lowest_loss - min_improvement
         self.epochs += 1
         self.stale_epochs = 0 if improved else self.stale_epochs + 1
         self.lowest_loss = min(self.lowest_loss, loss)
         if (accuracy, -loss) > (self.best_accuracy, -self.loss_at_best):
             self.best_accuracy, self.loss_at_best = accuracy, loss
-            self.best_weights = {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}
+            self.best_weights = {
+                name: t.to("cpu", copy=True) for name, t in model.state_dict().items()
+            }
 
     def save(self, path: Path, model: nn.Module, stepper: Stepper) -> None:
         groups = {"now": model.state_dict(), "best": self.best_weights, "adam": stepper.state()}

@@ -18,7 +18,11 @@ _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 class Muon(torch.optim.Optimizer):
     def __init__(
-        self, filters: Sequence[nn.Parameter], lr: float | Tensor, weight_decay: float, dtype: torch.dtype
+        self,
+        filters: Sequence[nn.Parameter],
+        lr: float | Tensor,
+        weight_decay: float,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(filters, {"lr": lr, "weight_decay": weight_decay})
         self.dtype = dtype if dtype == torch.bfloat16 else torch.float32

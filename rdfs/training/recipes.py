@@ -32,7 +32,7 @@ class Recipe:
     weight_decay: float = 0.1
     optimiser: Literal["muon", "adamw"] = "muon"
     schedule: Literal["cosine", "constant"] = "cosine"
-    patience: int = 6
+    patience: int = 3
     min_improvement: float = 1e-3
     augment: bool = True
     mixed_precision: bool = True
@@ -51,6 +51,10 @@ class Recipe:
         """The step numbers of each epoch."""
         length = math.ceil(self.epoch / self.batch_size)
         return [range(at, min(at + length, self.steps)) for at in range(0, self.steps, length)]
+
+    def has_settled(self, step: int) -> bool:
+        """Near a cosine's peak rate, validation jumps about too much to stop on."""
+        return self.schedule == "constant" or 2 * step >= self.steps
 
     def rate_at(self, step: int) -> float:
         if self.schedule == "constant":

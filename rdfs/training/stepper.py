@@ -42,7 +42,9 @@ class Stepper:
             self.optimisers.append(Muon(filters, rate, decay, dtype))
         if others:
             self.optimisers.append(
-                torch.optim.AdamW(others, rate, weight_decay=decay, fused=True, capturable=self.use_graph)
+                torch.optim.AdamW(
+                    others, rate, weight_decay=decay, fused=True, capturable=self.use_graph
+                )
             )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._calls = 0

@@ -1,7 +1,7 @@
 """Trains a detector, on any device."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rdfs.data import PatchDataset, Patches
+from rdfs.data.dataset import check_size
 from rdfs.data.pool import TilePool, cut_crops
 from rdfs.devices import DeviceLike, device_of, pick_device, seeded, with_gradients
 from rdfs.errors import ModelError, look_up, require
@@ -59,7 +60,7 @@ def train(
     state_file = Path(resume) if resume else None
     if state_file:
         check_writable(state_file, force=True)
-    detector = prepare(model, data, preset, seed)
+    detector = _prepare(model, data, preset, seed)
     recipe = network_recipe(detector.info, target, len(data.train), settings)
     with (
         with_gradients(),
@@ -74,7 +75,21 @@ def train(
     return detector
 
 
-def prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, seed: int) -> Detector:
+def check_training(
+    model: str,
+    patch_size: int,
+    preset: str | None,
+    device: DeviceLike,
+    false_alarms: float | None,
+    settings: dict[str, Any],
+) -> None:
+    """Raise now what `train` would raise only after the images have been read."""
+    check_false_alarms(false_alarms)
+    detector = create(model, preset=preset or "compact", patch_size=check_size(patch_size))
+    network_recipe(detector.info, pick_device(device), 0, settings)
+
+
+def _prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, seed: int) -> Detector:
     """The detector to train, checked against the data."""
     require(seed >= 0, f"a seed is 0 or more, not {seed}")
     if isinstance(model, str):
@@ -121,7 +136,9 @@ def _fit(
     with progress(None, "training", "step", total=recipe.steps, initial=done) as bar:
         for steps in epochs[history.epochs :]:
             if recipe.patience and history.stale_epochs >= recipe.patience:
-                log.info("stopping early: validation has not improved in %d epochs", recipe.patience)
+                log.info(
+                    "stopping early: validation has not improved in %d epochs", recipe.patience
+                )
                 break
             # Each epoch has its own seed, so a resumed run draws what an unbroken one would.
             rng = np.random.default_rng((seed, history.epochs))
@@ -134,6 +151,8 @@ def _fit(
                     bar.update()
             accuracy, loss = _validate(detector, validation)
             history.record(detector, accuracy, loss, recipe.min_improvement)
+            if not recipe.has_settled(steps.start):
+                history.stale_epochs = 0
             if state_file:
                 history.save(state_file, detector, stepper)
             log.info(

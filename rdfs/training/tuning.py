@@ -68,7 +68,9 @@ def _float32_until_first_layer(model: nn.Module, device: torch.device) -> Iterat
     layers = [module for module in model.modules() if list(module.parameters(recurse=False))]
     with ExitStack() as hooks:
         hooks.enter_context(
-            model.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(device.type, False))
+            model.register_forward_pre_hook(
+                lambda *_: torch.set_autocast_enabled(device.type, False)
+            )
         )
 
         def resume(*_: object) -> None:

@@ -1,0 +1,1 @@
+"""Wrappers around the model under attack. Every search gets them for free."""

@@ -1,0 +1,5 @@
+import sys
+
+from rdfs.cli import main
+
+sys.exit(main())

@@ -1,0 +1,108 @@
+"""The commands that attack detectors."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rdfs
+from rdfs.cli import options
+from rdfs.cli.options import parse_settings
+from rdfs.cli.output import show, table
+
+AttackName = Annotated[str, Option("--attack", help="An attack's name; see rdfs list.")]
+Margin = Annotated[float, Option(help="The logit difference by which the detector must err.")]
+Psnr = Annotated[float | None, Option(help="Seek the greatest margin that keeps this PSNR, in dB.")]
+Linf = Annotated[int | None, Option(help="Seek the greatest margin within this many grey levels.")]
+Direction = Annotated[str, Option(help="hide a manipulation, or frame a pristine image.")]
+
+
+def attack(
+    detector: options.DetectorName,
+    images: Annotated[Path, Argument(help="An image, or a folder of them, to attack whole.")],
+    out: Annotated[Path, Option(help="The folder for the PNG files and attack.csv.")],
+    name: AttackName = "integer",
+    margin: Margin = 0,
+    psnr: Psnr = None,
+    linf: Linf = None,
+    direction: Direction = "hide",
+    manipulate: Annotated[
+        bool, Option("--manipulate", help="IMAGES are pristine: apply the detector's task first.")
+    ] = False,
+    settings: options.Settings = None,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> int:
+    """Change images so that the detector misjudges the saved files."""
+    from rdfs.photos.attack_files import attack_files
+
+    changes = parse_settings(settings, margin=margin, psnr=psnr, linf=linf, seed=seed)
+    chosen = rdfs.attacks.create(name, **changes)
+    victim = rdfs.load(detector, model=model, device=device)
+    summary = attack_files(
+        victim, images, chosen, out=out, direction=direction, manipulate=manipulate, force=force
+    )
+    show(asdict(summary), f"{summary}\nwrote {out}", json)
+    return int(any(row["error"] for row in summary.files))
+
+
+def transfer(
+    source: Annotated[list[str], Option(help="The detector to attack; repeat for an ensemble.")],
+    target: Annotated[list[str], Option(help="A detector to try the results on; repeatable.")],
+    images: options.Photos = None,
+    name: AttackName = "integer",
+    margin: Margin = 0,
+    psnr: Psnr = None,
+    linf: Linf = None,
+    direction: Direction = "hide",
+    patches: Annotated[int, Option(min=1, help="How many patches to attack.")] = 500,
+    settings: options.Settings = None,
+    task: options.Task = None,
+    pristine: options.Pristine = None,
+    manipulated: options.Manipulated = None,
+    first: options.First = None,
+    then: options.Then = None,
+    allow_format_cue: options.AllowFormatCue = False,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> int:
+    """Attack one detector, and count how often others are fooled too."""
+    from rdfs.evaluation import TEST_ONLY, dataset_for
+
+    changes = parse_settings(settings, margin=margin, psnr=psnr, linf=linf, seed=seed)
+    chosen = rdfs.attacks.create(name, **changes)
+    loaded = {each: rdfs.load(each, model=model, device=device) for each in (*source, *target)}
+    data = dataset_for(
+        loaded[source[0]],
+        images,
+        task,
+        pristine=pristine,
+        manipulated=manipulated,
+        first=first,
+        then=then,
+        split=TEST_ONLY,
+        seed=seed,
+        allow_format_cue=allow_format_cue,
+    )
+    targets = {each: loaded[each] for each in target}
+    result = rdfs.transfer(
+        [loaded[each] for each in source],
+        targets,
+        data,
+        chosen,
+        patches=patches,
+        direction=direction,
+    )
+    rates = {f"{'+'.join(source)} (source)": result.success, **result.targets}
+    if result.survival.count:
+        rates[f"source after {chosen.survive}"] = result.survival
+    rows = [(each, rate, rate.count, rate.images) for each, rate in rates.items()]
+    text = table([("detector", "fooled [95% interval]", "patches", "images"), *rows])
+    show(asdict(result), f"{text}\nmedian PSNR {result.median_psnr:.1f} dB", json)
+    return int(bool(data.skipped.unreadable))

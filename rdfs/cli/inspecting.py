@@ -1,0 +1,80 @@
+"""The commands that only look: at photos, at a detector's accuracy, and at what rdfs offers."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rdfs
+from rdfs.cli import options
+from rdfs.cli.output import show, table
+
+
+def detect(
+    detector: options.DetectorName,
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    heatmap: Annotated[Path | None, Option(help="A folder for a map of each image.")] = None,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> int:
+    """Judge whole images: pristine, manipulated or undecided."""
+    from rdfs.photos.detection import detect_files
+
+    judge, failed = rdfs.load(detector, model=model, device=device), False
+    for path, outcome in detect_files(judge, images, heatmaps=heatmap, force=force):
+        if isinstance(outcome, rdfs.RdfsError):
+            failed = True
+            show({"path": path, "error": str(outcome)}, f"{path}: error: {outcome}", json)
+        else:
+            show({"path": path, **asdict(outcome)}, f"{path}: {outcome}", json)
+    return int(failed)
+
+
+def evaluate(
+    detector: options.DetectorName,
+    images: options.Photos = None,
+    task: options.Task = None,
+    pristine: options.Pristine = None,
+    manipulated: options.Manipulated = None,
+    first: options.First = None,
+    then: options.Then = None,
+    allow_format_cue: options.AllowFormatCue = False,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> int:
+    """Measure accuracy on patches. Images that the detector was fitted on are left out."""
+    from rdfs.evaluation import TEST_ONLY, dataset_for
+
+    tested = rdfs.load(detector, model=model, device=device)
+    data = dataset_for(
+        tested,
+        images,
+        task,
+        pristine=pristine,
+        manipulated=manipulated,
+        first=first,
+        then=then,
+        split=TEST_ONLY,
+        seed=seed,
+        allow_format_cue=allow_format_cue,
+    )
+    result = rdfs.evaluate(tested, data)
+    show(asdict(result), str(result), json)
+    return int(bool(data.skipped.unreadable))
+
+
+def list_names(json: options.Json = False) -> None:
+    """List pretrained detectors, networks, tasks and attacks."""
+    from rdfs.catalogue import catalogue, describe_checkpoint
+
+    names = catalogue()
+    words = names | {
+        "checkpoints": {n: describe_checkpoint(c) for n, c in names["checkpoints"].items()}
+    }
+    sections = (f"{kind.upper()}\n{table(list(each.items()))}" for kind, each in words.items())
+    show(names, "\n\n".join(sections), json)

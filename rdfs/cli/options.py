@@ -1,0 +1,70 @@
+"""Arguments and options that several commands share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rdfs.errors import UsageError, require
+
+DetectorName = Annotated[
+    str, Argument(metavar="DETECTOR", help="A pretrained name (see rdfs list) or a file.")
+]
+Photos = Annotated[
+    Path | None,
+    Argument(metavar="[IMAGES]", help="A folder of pristine photos, searched recursively."),
+]
+Pristine = Annotated[Path | None, Option(help="In place of IMAGES: the pristine class.")]
+Manipulated = Annotated[Path | None, Option(help="In place of IMAGES: the manipulated class.")]
+AllowFormatCue = Annotated[
+    bool, Option("--allow-format-cue", help="Accept classes stored in different formats.")
+]
+Task = Annotated[
+    str | None, Option(help="The manipulation, as name[:setting] or package.module:function.")
+]
+First = Annotated[list[str] | None, Option(help="Process both classes before the task.")]
+Then = Annotated[list[str] | None, Option(help="Process both classes after the task.")]
+Split = Annotated[
+    str,
+    Option(help="Shares of train, validation and test in name order, or a TOML file of names."),
+]
+OwnModel = Annotated[
+    str | None, Option(help="The code of your own network, as package.module:factory.")
+]
+Preset = Annotated[str | None, Option(help="compact, or paper for the published settings.")]
+FalseAlarms = Annotated[
+    float | None, Option(help="Set the threshold to this false-alarm rate, such as 0.05.")
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other setting; see the docs.")
+]
+Device = Annotated[str | None, Option(help="cuda, mps or cpu. Default: the best present.")]
+Seed = Annotated[int, Option(min=0, help="Makes the run repeatable.")]
+Force = Annotated[bool, Option("--force", help="Replace existing output.")]
+Json = Annotated[bool, Option("--json", help="Print results as JSON.")]
+
+
+def parse_settings(pairs: list[str] | None, **named: Any) -> dict[str, Any]:
+    """`--set` pairs, with those of the `named` options that were given."""
+    settings = {name: value for name, value in named.items() if value is not None}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        require(equals, f"--set takes NAME=VALUE, not {pair!r}")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        settings[name.strip().replace("-", "_")] = value
+    return settings
+
+
+def parse_split(text: str) -> Any:
+    try:
+        if text.lower().endswith(".toml"):
+            return tomllib.loads(Path(text).read_text(encoding="utf-8-sig"))
+        return [float(share) for share in text.split(",")]
+    except ValueError as error:
+        raise UsageError(
+            f"--split takes shares such as 75,10,15, or a TOML file: {error}"
+        ) from None

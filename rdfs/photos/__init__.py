@@ -1,0 +1,1 @@
+"""Whole photos: verdicts, heat maps and attacks, built on a patch detector."""

@@ -1,0 +1,56 @@
+"""Sets a detector's rules for whole photos, on validation images."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rdfs.data import Patches
+from rdfs.manipulations import compress_jpeg
+from rdfs.models import Detector
+from rdfs.models.info import WholeImage
+from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
+from rdfs.scoring import score
+from rdfs.tiling import spread
+
+_FALSE_ALARMS = 0.01
+_QUALITIES = (95, 90, 80, 70, 50)
+_MOST_WRONG_VERDICTS = 0.25
+# The trials of JPEG use a sample, to stay cheap beside the training.
+_TRIAL_IMAGES, _TRIAL_PATCHES = 40, 12
+
+
+def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeImage:
+    """`scores` are the detector's, of the validation patches."""
+    voting = can_vote(validation.images)
+    pristine, manipulated = (_images(validation, voting, label) for label in (0, 1))
+    if not (pristine and manipulated):
+        return WholeImage()
+    pooled = [pool(scores[rows]) for rows in pristine]
+    threshold = max(0.0, float(np.quantile(pooled, 1 - _FALSE_ALARMS)))
+
+    def after_jpeg(images: list[Tensor], quality: int) -> np.ndarray:
+        # A patch holds whole JPEG blocks, so compressing it equals compressing its photo.
+        chosen = [images[index] for index in spread(len(images), _TRIAL_IMAGES)]
+        samples = [rows[spread(len(rows), _TRIAL_PATCHES)] for rows in chosen]
+        patches = validation.images[torch.cat(samples)]
+        compressed = np.stack([compress_jpeg(patch, quality) for patch in patches[:, 0].numpy()])
+        each = score(detector, torch.from_numpy(compressed).view_as(patches))
+        return np.array([pool(votes) for votes in each.split([len(rows) for rows in samples])])
+
+    lowest = 100
+    for quality in _QUALITIES:
+        framed, missed = (
+            after_jpeg(pristine, quality) > threshold,
+            after_jpeg(manipulated, quality) <= 0,
+        )
+        if max(framed.mean(), missed.mean()) > _MOST_WRONG_VERDICTS:
+            break
+        lowest = quality
+    return WholeImage(threshold, lowest)
+
+
+def _images(patches: Patches, voting: Tensor, label: int) -> list[Tensor]:
+    """The rows of the voting patches of each image of one class that has enough of them."""
+    rows = (voting & (patches.labels == label)).nonzero()[:, 0]
+    _, counts = patches.versions[rows].unique_consecutive(return_counts=True)
+    return [some for some in rows.split(counts.tolist()) if len(some) >= FEWEST_VOTES]

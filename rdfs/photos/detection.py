@@ -1,0 +1,119 @@
+"""A verdict on a whole photo, or an honest "undecided"."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rdfs.data.sources import name_in
+from rdfs.errors import InputError, require
+from rdfs.files import PathLike
+from rdfs.images import Pixels, find_images, read_image, write_png
+from rdfs.models import Detector
+from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
+from rdfs.photos.folders import png_paths
+from rdfs.photos.heatmap import overlay, score_map
+from rdfs.photos.jpeg_quality import jpeg_quality
+from rdfs.progress import progress
+from rdfs.scoring import score
+from rdfs.tiling import cut, grid, spread
+
+_MOST_VOTES = 1024
+# The estimate of JPEG quality is good to about this much.
+_QUALITY_TOLERANCE = 3
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`score` is the pooled logit of the `patches` that voted; `flagged` of them were above 0."""
+
+    verdict: Literal["pristine", "manipulated", "undecided"]
+    score: float = math.nan
+    flagged: float = math.nan
+    patches: int = 0
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        votes = f"score {self.score:+.2f}, {self.flagged:.0%} of {self.patches} patches flagged"
+        details = filter(None, (self.reason, votes if self.patches else None))
+        return f"{self.verdict} ({'; '.join(details)})"
+
+
+def detect(detector: Detector, image: PathLike | Pixels) -> Detection:
+    """Judge a whole photo, given as a file or as grey uint8 H×W."""
+    pixels, size = grey_pixels(image), detector.info.patch_size
+    patches = grid_patches(pixels, size)
+    voters = patches[can_vote(patches)]
+    scores = score(detector, voters[spread(len(voters), _MOST_VOTES)]) if len(voters) else None
+    votes = (
+        () if scores is None else (pool(scores), (scores > 0).float().mean().item(), len(scores))
+    )
+
+    rules = detector.info.whole_image
+    if len(patches) < FEWEST_VOTES:
+        reason = f"too small: it needs {FEWEST_VOTES} patches of {size}×{size}"
+    elif scores is None or len(scores) < FEWEST_VOTES:
+        reason = "flat or saturated: too little of it carries evidence"
+    elif (quality := jpeg_quality(pixels)) < rules.lowest_jpeg_quality - _QUALITY_TOLERANCE:
+        reason = (
+            f"too compressed: JPEG quality is about {quality:.0f}, "
+            f"and this detector needs {rules.lowest_jpeg_quality}"
+        )
+    elif pool(scores) <= 0:
+        return Detection("pristine", *votes)
+    elif pool(scores) > rules.threshold:
+        return Detection("manipulated", *votes)
+    else:
+        reason = f"weak evidence: some pristine photos score up to {rules.threshold:+.2f}"
+    return Detection("undecided", *votes, reason=reason)  # type: ignore[misc]
+
+
+def heatmap(detector: Detector, image: PathLike | Pixels) -> Pixels:
+    """The photo as RGB: red where it looks manipulated, blue where pristine, grey where flat."""
+    pixels = grey_pixels(image)
+    return overlay(pixels, *score_map(detector, pixels))
+
+
+def detect_files(
+    detector: Detector,
+    roots: Iterable[PathLike],
+    *,
+    heatmaps: Path | None = None,
+    force: bool = False,
+) -> Iterator[tuple[Path, Detection | InputError]]:
+    """Each image under the given files and folders, with its verdict or why it has none."""
+    names: dict[Path, str] = {}
+    for root in roots:
+        try:
+            names |= {path: name_in(root, path) for path in find_images(root)}
+        except InputError as error:
+            yield Path(root), error
+    outputs = png_paths(names, heatmaps, force=force) if heatmaps else {}
+    for path in progress(names, "detecting", "image"):
+        try:
+            pixels = read_image(path)
+            if heatmaps:
+                write_png(outputs[path], heatmap(detector, pixels), force=force)
+            yield path, detect(detector, pixels)
+        except InputError as error:
+            yield path, error
+
+
+def grey_pixels(image: PathLike | Pixels) -> Pixels:
+    pixels = read_image(image) if isinstance(image, str | os.PathLike) else np.asarray(image)
+    require(
+        pixels.dtype == np.uint8 and pixels.ndim == 2,
+        f"an image is a file or grey uint8 H×W, not {pixels.dtype} of shape {pixels.shape}",
+    )
+    return pixels
+
+
+def grid_patches(pixels: Pixels, size: int) -> Tensor:
+    """The photo's whole patches, as uint8 N×1×P×P, row by row."""
+    return torch.from_numpy(cut(pixels, grid(pixels.shape, size), size, size))[:, None]

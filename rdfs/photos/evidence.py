@@ -1,0 +1,29 @@
+"""Which patches may vote on a photo, and how their votes are pooled."""
+
+import torch
+from torch import Tensor
+
+FEWEST_VOTES = 4
+# No patch counts for more than this logit, so that a few odd ones cannot carry the verdict.
+LOUDEST_VOTE = 6.0
+_LEAST_TEXTURE = 0.02
+_MOST_SATURATION = 0.5
+
+
+def can_vote(patches: Tensor) -> Tensor:
+    """Marks the uint8 N×1×P×P patches that are neither flat nor mostly black or white."""
+    return torch.cat([_can_vote(some) for some in patches.split(256)])
+
+
+def _can_vote(patches: Tensor) -> Tensor:
+    levels = patches.short()
+    # A rounded ramp has second differences of at most one level, so it counts as flat too.
+    bends = [(levels.diff(n=2, dim=axis).abs_() > 1).sum(dim=(1, 2, 3)) for axis in (2, 3)]
+    saturated = ((levels <= 1) | (levels >= 254)).sum(dim=(1, 2, 3))
+    area = patches.shape[1:].numel()
+    return (sum(bends) >= 2 * _LEAST_TEXTURE * area) & (saturated <= _MOST_SATURATION * area)
+
+
+def pool(scores: Tensor) -> float:
+    """A photo's score from those of its voting patches."""
+    return scores.clamp(-LOUDEST_VOTE, LOUDEST_VOTE).mean().item()

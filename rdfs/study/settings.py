@@ -1,0 +1,112 @@
+"""The keys of a study file, and its reader."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from rdfs.data.split import DEFAULT_SPLIT
+from rdfs.errors import InputError, UsageError, require
+from rdfs.files import PathLike
+from rdfs.settings import Count, NonNegative, Whole, build
+
+# Wherever a list is expected, one value will do.
+_LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """One entry of `[images]`: a folder of photos, or two folders of ready-made classes."""
+
+    path: Path | None = None
+    pristine: Path | None = None
+    manipulated: Path | None = None
+    split: tuple[float, float, float] | dict[str, str | list[str]] = DEFAULT_SPLIT
+    allow_format_cue: bool = False
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study file as it is written. docs/studies.md explains each key."""
+
+    title: str = "Transferability study"
+    images: Any = field(default_factory=dict)
+    tasks: Annotated[list[Any], _LISTED] = field(default_factory=lambda: ["median"])
+    first: Any = None
+    then: Any = None
+    patch_size: Literal[64, 128] = 64
+    models: Annotated[list[Any], _LISTED] = field(default_factory=list)
+    detectors: Annotated[list[Any], _LISTED] = field(default_factory=list)
+    preset: Literal["compact", "paper"] = "compact"
+    training: dict[str, Any] = field(default_factory=dict)
+    attacks: Annotated[list[Any], _LISTED] = field(default_factory=list)
+    ensembles: list[list[str]] = field(default_factory=list)
+    margins: Annotated[list[NonNegative], _LISTED] = field(default_factory=lambda: [0.0])
+    direction: Literal["hide", "frame"] = "hide"
+    attacked_patches: Count = 500
+    k: Annotated[list[Count | Literal["N"]], _LISTED] = field(default_factory=list)
+    keys: Count = 50
+    heads: dict[str, Any] = field(default_factory=dict)
+    false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    seed: Whole = 0
+
+    def __post_init__(self) -> None:
+        require(
+            self.models or self.detectors, 'name something to study, such as models = ["bsnet"]'
+        )
+        require(self.tasks and self.margins, "tasks and margins may not be empty")
+
+
+def read_study(
+    source: PathLike | Mapping[str, Any], changes: Mapping[str, Any]
+) -> tuple[Study, Path]:
+    """The study, and the folder that its relative paths start from."""
+    if isinstance(source, Mapping):
+        return build(Study, {**source, **changes}, "study"), Path()
+    path = Path(source)
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "; put a Windows path in 'single quotes'" if "\\" in path.read_text("utf-8") else ""
+        raise UsageError(f"{path} is not valid TOML: {error}{hint}") from None
+    return build(Study, {**values, **changes}, str(path)), path.parent
+
+
+def image_sets(
+    study: Study, base: Path, given: PathLike | Mapping[str, PathLike] | None
+) -> dict[str, ImageSet]:
+    """The study's image sets, with the folders that the caller gave in place of the file's."""
+    entries = study.images if isinstance(study.images, Mapping) else {"images": study.images}
+    tables = {
+        name: dict(entry) if isinstance(entry, Mapping) else {"path": entry}
+        for name, entry in entries.items()
+    }
+    for table in tables.values():
+        for key in {"path", "pristine", "manipulated"} & {*table}:
+            if isinstance(table[key], str):
+                table[key] = base / Path(table[key]).expanduser()
+    if given is not None and not isinstance(given, Mapping):
+        require(len(tables) <= 1, f"say which set: --images NAME=DIR, for {', '.join(tables)}")
+        given = {next(iter(tables), Path(given).resolve().name): given}
+    for name, folder in (given or {}).items():
+        require(name in tables or not entries, f"the study has no image set {name!r}")
+        tables[name] = tables.get(name, {}) | {
+            "path": folder,
+            "pristine": None,
+            "manipulated": None,
+        }
+    require(tables, "the study names no images; pass --images DIR")
+    sets = {name: build(ImageSet, table, f"images.{name}") for name, table in tables.items()}
+    for name, each in sets.items():
+        require(
+            each.path or (each.pristine and each.manipulated),
+            f"the image set {name!r} has no folder; pass --images {name}=DIR",
+        )
+    return sets

@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from PIL import Image
+
+import rdfs
+from rdfs.cli import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no folder of real images")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=needs_cuda),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
+]
+QUICK_HEADS = {"cached_patches": 600, "patches": 6400, "batch_size": 64, "hidden": (32,)}
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def noise(seed, shape=(128, 128)):
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Twenty different 192×192 crops of real photos."""
+    folder = tmp_path_factory.mktemp("data") / "photos"
+    sources = [skimage.data.gravel(), skimage.data.grass(), skimage.data.camera()]
+    sources += [skimage.data.astronaut()[..., 1], skimage.data.coffee()[..., 1]]
+    corners = [(0, 0), (0, 200), (200, 0), (200, 200)]
+    for number in range(20):
+        top, left = corners[number // 5]
+        crop = sources[number % 5][top : top + 192, left : left + 192]
+        save(folder / f"img{number + 1}.png", crop)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(photos):
+    return rdfs.PatchDataset(photos, task="median", split=(10, 4, 6))
+
+
+@pytest.fixture(scope="session")
+def detector():
+    return rdfs.load("bsnet-median")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder. Returns its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return command

@@ -1,0 +1,136 @@
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from conftest import SHARED, needs_shared, noise, save
+
+import rdfs
+from rdfs.data.pool import TilePool, cut_crops
+
+
+def test_neighbouring_names_stay_together(data):
+    assert {*data.validation.names} == {f"img{n}.png" for n in range(11, 15)}
+    assert {*data.test.names} == {f"img{n}.png" for n in range(15, 21)}
+    assert len({*data.hashes["train"], *data.hashes["validation"], *data.hashes["test"]}) == 20
+
+
+def test_patches_are_cut_after_the_whole_image_is_manipulated(photos, data):
+    test = data.test
+    assert len(test) == 6 * 2 * 9
+    for patch, label, (top, left), name in zip(
+        test.images, test.labels, test.corners, test.names, strict=True
+    ):
+        image = rdfs.read_image(photos / name)
+        image = cv2.medianBlur(image, 5) if label else image
+        assert np.array_equal(patch[0], image[top : top + 64, left : left + 64])
+
+
+def test_a_split_by_name(photos):
+    split = {"train": "img1?.png", "validation": ["img1.png"], "test": ["img2.png", "img20.png"]}
+    data = rdfs.PatchDataset(photos, "median", split=split, patch_size=128)
+    assert len(data.hashes["train"]) == 10 and {*data.test.names} == {"img2.png", "img20.png"}
+    assert data.test.images.shape[1:] == (1, 128, 128)
+    for bad, cause in [
+        ({"train": "*", "test": "img1.png"}, "both"),
+        ({"test": "x"}, "no image"),
+        ((1, 2), "three"),
+    ]:
+        with pytest.raises(rdfs.UsageError, match=cause):
+            rdfs.PatchDataset(photos, "median", split=bad)
+
+
+def test_a_copy_in_another_format_cannot_cross_the_split(photos, tmp_path):
+    folder = shutil.copytree(photos, tmp_path / "photos")
+    copy = save(folder / "z.bmp", rdfs.read_image(photos / "img1.png"))
+    data = rdfs.PatchDataset(folder, "median")
+    assert "duplicate" in data.skipped.reasons[copy]
+    assert not {*data.test.hashes} & {*data.hashes["train"]}
+
+
+def test_small_flat_and_broken_images_are_named_and_skipped(photos, tmp_path, caplog):
+    folder = shutil.copytree(photos, tmp_path / "photos")
+    save(folder / "a-small.png", noise(0, (40, 200)))
+    save(folder / "a-flat.png", np.full((99, 99), 7, np.uint8))
+    (folder / "a-broken.jpg").write_text("no")
+    data = rdfs.PatchDataset(folder, "median")
+    assert data.skipped.unreadable == [folder / "a-broken.jpg"]
+    assert all(name in caplog.text for name in ("a-small.png", "a-flat.png", "a-broken.jpg"))
+    assert sum(map(len, data.hashes.values())) == 20
+
+
+@pytest.mark.parametrize(("count", "side"), [(4, 900), (60, 200)])
+def test_memory_is_bounded_by_size_and_by_number(tmp_path, count, side):
+    for number in range(count):
+        save(tmp_path / f"{number}.bmp", noise(number, (side, side)))
+    data = rdfs.PatchDataset(tmp_path, "blur", pool_megabytes=1, held_out_patches=30)
+    assert 2**19 < len(data.train.pixels) <= 2**20
+    assert 0 < len(data.test) <= 30
+
+
+def test_crops_are_real_windows_in_all_eight_orientations_and_twins_match():
+    images = [
+        np.arange(30, dtype=np.uint8).reshape(5, 6),
+        40 + np.arange(28, dtype=np.uint8).reshape(7, 4),
+    ]
+    pool = TilePool([[i[None] for i in images], [100 + i[None] for i in images]], 3)
+    crops, labels = cut_crops(pool.pixels, pool.draw(8000, np.random.default_rng(0)), 3)
+    windows = [
+        w
+        for i in images
+        for w in np.lib.stride_tricks.sliding_window_view(i, (3, 3)).reshape(-1, 3, 3)
+    ]
+    expected = {
+        np.rot90(side, turns).tobytes() for w in windows for side in (w, w.T) for turns in range(4)
+    }
+    assert {crop.numpy().tobytes() for crop in crops[labels == 0]} == expected
+    assert torch.equal(crops[labels == 1], crops[labels == 0] + 100)
+    plain, _ = cut_crops(pool.pixels, pool.draw(2000, np.random.default_rng(0), augment=False), 3)
+    assert {crop.numpy().tobytes() for crop in plain[::2]} == {w.tobytes() for w in windows}
+
+
+def two_folders(folder, pristine, manipulated, twins=True):
+    for number in range(10):
+        for name, (suffix, options) in {"a": pristine, "b": manipulated}.items():
+            stem = f"{number}" if twins else f"{name}{number}"
+            save(folder / name / f"{stem}{suffix}", noise(number + 100 * (name == "b")), **options)
+    return {"pristine": folder / "a", "manipulated": folder / "b"}
+
+
+@pytest.mark.parametrize("twins", [True, False])
+def test_two_folders_give_both_classes_in_every_part(tmp_path, twins):
+    data = rdfs.PatchDataset(
+        **two_folders(tmp_path, (".png", {}), (".tif", {}), twins), split=(6, 2, 2)
+    )
+    assert data.test.labels.tolist().count(0) == data.test.labels.tolist().count(1) == 8
+    assert data.test.photo_count() == (2 if twins else 4)
+
+
+@pytest.mark.parametrize("pristine", [(".png", {}), (".jpg", {"quality": 95})])
+def test_classes_in_different_formats_are_refused(tmp_path, pristine):
+    folders = two_folders(tmp_path, pristine, (".jpg", {"quality": 75}))
+    with pytest.raises(rdfs.InputError, match="learn the format"):
+        rdfs.PatchDataset(**folders)
+    assert len(rdfs.PatchDataset(**folders, allow_format_cue=True).test)
+
+
+@needs_shared
+def test_the_format_cue_in_casia_is_caught():
+    with pytest.raises(rdfs.InputError, match="learn the format"):
+        rdfs.PatchDataset(
+            pristine=SHARED / "casia1/authentic", manipulated=SHARED / "casia1/spliced"
+        )
+
+
+def test_several_folders_are_split_and_weighted_each_by_itself(photos, tmp_path):
+    for number in range(4):
+        save(tmp_path / f"img{number + 17}.png", noise(number))
+    data = rdfs.PatchDataset([photos, tmp_path], "awgn", split=(2, 1, 1), draws=(1, 3))
+    assert data.test.photo_count() == 5 + 1
+    assert len(data.train.layouts[0]) == 10 + 2 * 3
+
+
+def test_the_seed_fixes_random_tasks(photos):
+    a, b, c = (rdfs.PatchDataset(photos, "awgn", seed=s).fitting_fingerprint for s in (0, 0, 1))
+    assert a == b != c

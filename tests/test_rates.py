@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn import metrics
+
+from rdfs.evaluation import summarise
+from rdfs.rates import difference, rate
+from rdfs.scoring import threshold_for
+
+
+def test_independent_samples_get_wilsons_interval():
+    ours = rate(np.arange(1000) < 900, np.arange(1000))
+    wilson = stats.binomtest(900, 1000).proportion_ci(method="wilson")
+    assert (ours.low, ours.high) == pytest.approx(wilson, abs=2e-4)
+
+
+def test_a_perfect_score_is_as_sure_as_its_number_of_photos():
+    ours = rate(np.ones(600), np.arange(600) // 60)
+    wilson = stats.binomtest(10, 10).proportion_ci(method="wilson")
+    assert (ours.low, ours.high, ours.count, ours.images) == pytest.approx((*wilson, 600, 10))
+
+
+@pytest.mark.parametrize("keys", [1, 12])
+def test_intervals_cover_the_truth_when_photos_and_keys_cluster(keys):
+    rng, photos, covered = np.random.default_rng(0), np.arange(600) // 20, []
+    key_spread = 0.5 * (keys > 1)
+    truth = stats.norm.cdf(1.2 / np.sqrt(2 + key_spread**2))
+    for _ in range(400):
+        effects = rng.normal(size=30)[photos] + key_spread * rng.normal(size=(keys, 1))
+        found = rate(1.2 + effects + rng.normal(size=(keys, 600)) > 0, photos)
+        covered.append(found.low <= truth <= found.high)
+    assert 0.92 <= np.mean(covered) <= 0.99
+
+
+def test_a_difference_is_a_paired_t_interval():
+    a, b = np.random.default_rng(0).random((2, 50)) > 0.4
+    ours = difference(a, b, np.arange(50))
+    assert (ours.low, ours.high) == pytest.approx(
+        stats.ttest_rel(1.0 * a, 1.0 * b).confidence_interval()
+    )
+
+
+def test_nothing_counted_is_not_a_zero():
+    assert np.isnan(rate([1, 0], [0, 1], [0, 0]).value)
+
+
+def test_figures_agree_with_scikit_learn(data):
+    patches = data.test[np.arange(20, len(data.test))]
+    noise = torch.randn(len(patches), generator=torch.Generator().manual_seed(0))
+    scores = (noise + patches.labels - 0.5).round(decimals=1)
+    ours = summarise(scores, patches)
+    assert ours.auc == pytest.approx(metrics.roc_auc_score(patches.labels, scores))
+    assert ours.accuracy.value == pytest.approx(
+        metrics.balanced_accuracy_score(patches.labels, scores > 0)
+    )
+
+
+def test_a_threshold_keeps_to_its_false_alarm_rate_even_with_ties():
+    scores = torch.stack([torch.arange(200.0), torch.zeros(200)])
+    assert (scores > threshold_for(scores, 0.05)[:, None]).sum(dim=1).tolist() == [10, 0]

@@ -1,0 +1,139 @@
+import numpy as np
+import own_code
+import pytest
+import torch
+from conftest import DEVICES, needs_cuda
+
+import rdfs
+from rdfs.models import create
+from rdfs.training import Recipe, trainer
+from rdfs.training.muon import Muon
+from rdfs.training.recipes import head_recipe, network_recipe
+
+
+def same_weights(a, b):
+    return all(torch.equal(x, b.state_dict()[name]) for name, x in a.state_dict().items())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", rdfs.models.ARCHITECTURES)
+def test_the_defaults_learn(name, data, device):
+    detector = rdfs.train(name, data, patches=1280, batch_size=16, device=device)
+    assert not detector.training and detector.info.task == "median:5"
+    assert rdfs.evaluate(detector, data).auc > 0.85
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("model", ["own_code:network", "own_code:unsplit"])
+def test_own_networks_train(model, data, device):
+    detector = rdfs.train(model, data, patches=3200, learning_rate=0.02, device=device)
+    assert rdfs.evaluate(detector, data).accuracy.value > 0.8
+
+
+def test_an_own_first_layer_sees_float32(data):
+    mine, seen = own_code.network(), []
+    mine.features.conv.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
+    rdfs.train(mine, data, patches=64)
+    assert seen[-5:] == [torch.float32] * 5
+
+
+def test_a_seed_repeats_and_leaves_the_callers_random_state(data):
+    state = torch.get_rng_state()
+    with torch.no_grad():
+        a, b, c = (rdfs.train("bsnet", data, patches=64, seed=seed) for seed in (0, 0, 1))
+    assert same_weights(a, b) and not same_weights(a, c)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+    settings = {"patches": 256, "epoch": 64, "resume": tmp_path / "state", "device": "cpu"}
+    unbroken = rdfs.train("tracenet", data, **settings)
+    validate, calls = trainer._validate, []
+
+    def interrupt_the_third(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return validate(*arguments)
+
+    monkeypatch.setattr(trainer, "_validate", interrupt_the_third)
+    with pytest.raises(KeyboardInterrupt):
+        rdfs.train("tracenet", data, **settings)
+    with pytest.raises(rdfs.InputError, match="other images or settings"):
+        rdfs.train("tracenet", data, seed=1, **settings)
+    assert same_weights(rdfs.train("tracenet", data, **settings), unbroken)
+    assert len(calls) == 3 + 2 and not settings["resume"].exists()
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(data, monkeypatch):
+    accuracies, weights = iter([0.6, 0.9, 0.7, 0.8]), []
+
+    def validate(detector, patches):
+        weights.append(detector.head.layers.weight.detach().clone())
+        return next(accuracies), 1.0
+
+    monkeypatch.setattr(trainer, "_validate", validate)
+    settings = {"patches": 3200, "epoch": 32, "patience": 2, "schedule": "constant"}
+    detector = rdfs.train("own_code:network", data, **settings)
+    assert len(weights) == 4 and torch.equal(detector.head.layers.weight, weights[1])
+
+
+def test_a_detector_at_chance_is_reported(photos, caplog):
+    data = rdfs.PatchDataset(photos, task=lambda image: image)
+    detector = rdfs.train("own_code:network", data, patches=64)
+    assert "no better than chance" in caplog.text
+    assert "not shown to be better than chance" in str(rdfs.evaluate(detector, data))
+
+
+def test_the_threshold_is_folded_into_the_logits(data, tmp_path):
+    rdfs.train("bsnet", data, patches=64, false_alarms=0.25).save(tmp_path / "a")
+    pristine = data.validation.images[data.validation.labels == 0]
+    flagged = rdfs.load(tmp_path / "a")(pristine / 255).argmax(dim=1)
+    assert flagged.sum() == len(pristine) // 4
+
+
+def test_evaluation_leaves_out_images_seen_in_training(photos, data, caplog):
+    detector = rdfs.train("own_code:network", data, patches=64)
+    result = rdfs.evaluate(detector, rdfs.PatchDataset(photos, "median", split=(0, 0, 1)))
+    assert (result.seen_images, result.accuracy.images) == (
+        14,
+        6,
+    ) and "leaving out 14" in caplog.text
+    with pytest.raises(rdfs.InputError, match="used to train"):
+        rdfs.evaluate(detector, rdfs.PatchDataset(photos, "median", split={"test": "img1.png"}))
+
+
+def test_the_paper_preset_has_the_published_recipes():
+    info = create("bcnet", preset="paper").info
+    network, head = network_recipe(info, torch.device("cpu"), 1, {}), head_recipe(info, {})
+    assert (network.batch_size, network.rate_at(0), len(network.epochs())) == (32, 1e-4, 4)
+    assert (head.hidden, head.rate_at(0), len(head.epochs()), head.patience) == (
+        (250,),
+        1e-5,
+        50,
+        5,
+    )
+    assert network.optimiser == "adamw" and network.weight_decay == 0
+
+
+def test_a_muon_step_is_near_the_gradients_polar_factor():
+    weight = torch.nn.Parameter(torch.zeros(8, 4, 3, 3))
+    weight.grad = torch.randn(8, 4, 3, 3, generator=torch.Generator().manual_seed(0))
+    weight.grad[0] *= 20
+    Muon([weight], 1.0, 0.0, torch.float32).step()
+    left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
+    assert torch.cosine_similarity(-weight.flatten(), (left @ right).flatten(), dim=0) > 0.97
+
+
+@needs_cuda
+def test_a_cuda_graph_takes_the_same_steps_as_eager_code(data):
+    batches = data.train.draw(320, np.random.default_rng(0)).cuda().split(32)
+    losses = []
+    for graph in (True, False):
+        detector = create("bsnet").cuda()
+        stepper = trainer.make_stepper(detector, data.train, Recipe(patches=320), torch.float32)
+        stepper = type(stepper)(
+            detector.parameters(), stepper.loss_of, stepper.recipe, torch.float32, graph=graph
+        )
+        losses.append([stepper(step, batch).item() for step, batch in enumerate(batches)])
+    assert losses[0] == pytest.approx(losses[1], abs=0.05)
