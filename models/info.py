@@ -21,10 +21,14 @@ class Protection:
 
 @dataclass(frozen=True)
 class WholeImage:
-    """A photo is manipulated above `threshold`, and undecided below that JPEG quality."""
+    """Thresholds on a photo's score. Between them, or below that quality, it is undecided."""
 
-    threshold: float = 0.0
+    pristine_up_to: float = 0.0
+    manipulated_above: float = 0.0
     lowest_jpeg_quality: int = 50
+
+    def label_of(self, score: float) -> int | None:
+        return 0 if score <= self.pristine_up_to else 1 if score > self.manipulated_above else None
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     # The weight cache would keep stale casts inside a CUDA graph.
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+    half = None if dtype == torch.float32 else dtype
+    return torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False)
 
 
 def fast_layout(device: torch.device) -> torch.memory_format:

@@ -16,7 +16,8 @@ from rdfs.rates import Rate, balanced_accuracy, rate
 from rdfs.scoring import score
 from rdfs.tasks import OperationLike, recorded
 
-TEST_ONLY = (0, 0, 1)
+# Data set options for measuring on a whole folder.
+TEST_ONLY: dict[str, Any] = {"split": (0, 0, 1), "held_out_patches": 40_000}
 
 
 @dataclass(frozen=True)

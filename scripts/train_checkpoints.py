@@ -9,9 +9,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from checkpoint_recipes import RECIPES
-
-SOURCES = ("ucid", "camera", "casia")
+from checkpoint_recipes import RECIPES, SOURCES
 
 
 def main() -> None:
@@ -35,6 +33,8 @@ def main() -> None:
         recipes = {
             f"{name}-without-{left_out}": each.without(left_out) for name, each in mixed.items()
         }
+    starts = {each.start: RECIPES[each.start] for each in recipes.values() if each.start}
+    recipes = starts | recipes
     for name, recipe in recipes.items():
         if missing := [source for source in recipe.draws if not vars(options)[source]]:
             parser.error(f"{name} needs --{missing[0]}")
@@ -44,7 +44,7 @@ def main() -> None:
         if not path.exists():
             print(f"training {name}", flush=True)
             data = recipe.dataset(vars(options))
-            recipe.train(data, options.device, path.with_suffix(".resume")).save(path, half=True)
+            recipe.train(data, options.device, path).save(path, half=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ from rdfs.settings import Count, Positive
 
 # Half a level wider than the pixel range, so that black and white pixels can move.
 _CENTRE, _HALF_RANGE = 127.5, 128.0
-_BETAS = (0.9, 0.999)
+_BETAS = (0.8, 0.999)
+# Once a sample has reached the margin its steps shrink, so that it settles on the boundary.
+_DECAY, _LAST_PACE = 0.98, 0.06
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,16 +30,16 @@ class CarliniWagner(Attack):
         patience: a sample leaves a run after this many steps without progress.
     """
 
-    steps: Count = 200
-    searches: Count = 3
-    learning_rate: Positive = 0.002
-    patience: Count = 20
+    steps: Count = 300
+    searches: Count = 1
+    learning_rate: Positive = 0.005
+    patience: Count = 40
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)
         usable = has_direction(gradients)
-        # At this c the steepest pixel would move by two levels, whatever the logits' scale.
-        start = 4 / gradients[usable].flatten(1).abs().amax(dim=1)
+        # At this c the steepest pixel would move by six levels, whatever the logits' scale.
+        start = 12 / gradients[usable].flatten(1).abs().amax(dim=1)
         bracket(
             lambda constant, rows: self._minimise(problem, constant, rows),
             problem.rows[usable],
@@ -52,6 +54,7 @@ class CarliniWagner(Attack):
         position = ((problem.originals[rows] - _CENTRE) / _HALF_RANGE).atanh()
         mean, power = torch.zeros_like(position), torch.zeros_like(position)
         lowest, stale = torch.full_like(constant, torch.inf), torch.zeros_like(rows)
+        pace = torch.ones_like(constant)
         for step in range(1, self.steps + 1):
             squashed, originals = position.tanh(), problem.originals[rows]
             images = _CENTRE + _HALF_RANGE * squashed
@@ -70,12 +73,17 @@ class CarliniWagner(Attack):
             mean.lerp_(slope, 1 - _BETAS[0])
             power.lerp_(slope.square(), 1 - _BETAS[1])
             scale = (power / (1 - _BETAS[1] ** step)).sqrt_().add_(1e-8)
-            position.addcdiv_(mean, scale, value=-self.learning_rate / (1 - _BETAS[0] ** step))
+            pace = (pace * _DECAY).where(reached[rows], pace)
+            position -= (
+                per_image(pace * self.learning_rate / (1 - _BETAS[0] ** step)) * mean / scale
+            )
 
-            stay = stale < self.patience
+            stay = (stale < self.patience) & (pace > _LAST_PACE)
             if not stay.any():
                 break
             if not stay.all():
-                state = (rows, constant, position, mean, power, lowest, stale)
-                rows, constant, position, mean, power, lowest, stale = (t[stay] for t in state)
+                state = (rows, constant, position, mean, power, lowest, stale, pace)
+                rows, constant, position, mean, power, lowest, stale, pace = (
+                    t[stay] for t in state
+                )
         return reached[everyone]

@@ -22,13 +22,14 @@ class PGD(Attack):
     Attributes:
         epsilon: the largest radius, on the scale of [0, 1].
         step: the step at that radius. It shrinks with the radius.
-        searches: bisections of the radius. With 0 the radius is fixed at `epsilon`.
+        searches: the radii that are tried from the first that works, that one included. With 0
+            the radius is fixed at `epsilon`.
     """
 
     epsilon: Share = 0.3
     step: Share = 0.05
     steps: Count = 40
-    searches: Whole = 2
+    searches: Whole = 3
 
     def search(self, problem: Problem) -> None:
         # One draw serves all samples, so none depends on its place in the batch.
@@ -52,6 +53,6 @@ class PGD(Attack):
                 problem.rows,
                 torch.full_like(largest, _FIRST_EXCESS),
                 largest - _UNSEEN,
-                bisections=self.searches,
+                bisections=self.searches - 1,
                 growth=3,
             )

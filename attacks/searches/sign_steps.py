@@ -17,27 +17,31 @@ def sign_steps(
 ) -> Tensor:
     """Walk from `start`, within `radius` of the originals. Returns which rows went far enough.
 
-    The iterates are real-valued, as in the papers. Each that reaches the margin is also tried
-    rounded, and a sample leaves once the rounded image reaches it too.
+    The iterates are real-valued, as in the papers. Each that its gradient expects to reach the
+    margin is tried rounded, and a sample leaves once the rounded image does.
     """
     reached = torch.zeros_like(problem.rows, dtype=torch.bool)
     originals, everyone = problem.originals[rows], rows
     lower = (originals - per_image(radius)).clamp_(min=0)
     upper = (originals + per_image(radius)).clamp_(max=255)
     images, velocity = start.clamp(lower, upper), torch.zeros_like(start)
-    for number in range(steps + 1):
+    for _ in range(steps):
         margins, gradients = problem.gradient(images, rows)
-        moved = ((images - problem.originals[rows]).abs() > 0.5).flatten(1).any(dim=1)
-        trying = moved if problem.budget else moved & (margins > problem.needed[rows])
+        direction = gradients
+        if momentum:
+            length = gradients.abs().mean(dim=(1, 2, 3), keepdim=True).clamp(min=1e-30)
+            direction = velocity = momentum * velocity + gradients / length
+        last, images = images, (images + per_image(step) * direction.sign()).clamp_(lower, upper)
+
+        trying = ((images - problem.originals[rows]).abs() > 0.5).flatten(1).any(dim=1)
+        if not problem.budget:
+            expected = margins + (gradients * (images - last)).sum(dim=(1, 2, 3))
+            trying &= expected > problem.needed[rows]
         reached[rows[trying]] = problem.attempt(images[trying], rows[trying])
         # Under a budget there is always more margin to gain.
         stay = has_direction(gradients) & (~reached[rows] | bool(problem.budget))
-        if number == steps or not stay.any():
+        if not stay.any():
             break
-        if momentum:
-            length = gradients.abs().mean(dim=(1, 2, 3), keepdim=True).clamp(min=1e-30)
-            gradients = velocity = momentum * velocity + gradients / length
-        images = (images + per_image(step) * gradients.sign()).clamp_(lower, upper)
         if not stay.all():
             state = (rows, images, velocity, step, lower, upper)
             rows, images, velocity, step, lower, upper = (each[stay] for each in state)

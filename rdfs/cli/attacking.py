@@ -86,9 +86,9 @@ def transfer(
         manipulated=manipulated,
         first=first,
         then=then,
-        split=TEST_ONLY,
         seed=seed,
         allow_format_cue=allow_format_cue,
+        **TEST_ONLY,
     )
     targets = {each: loaded[each] for each in target}
     result = rdfs.transfer(

@@ -59,9 +59,9 @@ def evaluate(
         manipulated=manipulated,
         first=first,
         then=then,
-        split=TEST_ONLY,
         seed=seed,
         allow_format_cue=allow_format_cue,
+        **TEST_ONLY,
     )
     result = rdfs.evaluate(tested, data)
     show(asdict(result), str(result), json)

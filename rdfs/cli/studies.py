@@ -68,5 +68,16 @@ def _show_results(results: dict[str, Any], out: Path, json: bool) -> int:
         for row in results["clean"]
     ]
     tables = [table([("task", "detector", "images", "balanced accuracy", "patches"), *clean])]
+    if attacks := results.get("attacks"):
+        names = ("task", "source", "attack", "margin")
+        rows = [
+            (*map(row.get, names), Rate(**row["success"]), row["success"]["count"], _decibels(row))
+            for row in attacks
+        ]
+        tables.append(table([(*names, "success", "patches", "median PSNR"), *rows]))
     show(results, "\n\n".join([*tables, f"wrote {out / 'report.html'}"]), json)
     return int(any(row["unreadable"] for row in results["data"]))
+
+
+def _decibels(row: dict[str, Any]) -> str:
+    return f"{row['median_psnr']:.1f} dB" if row["median_psnr"] else "–"

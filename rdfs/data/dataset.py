@@ -37,6 +37,7 @@ class PatchDataset:
         pool_megabytes: the most memory that training tiles may take.
         held_out_patches: the most patches kept for validation, and again for testing.
         allow_format_cue: accept two folders that differ in file format or JPEG quality.
+        test_only: read only the test part of the split, and leave the others empty.
 
     Attributes:
         train: a `TilePool`. `validation` and `test` are `Patches`.
@@ -59,6 +60,7 @@ class PatchDataset:
         pool_megabytes: int = 1024,
         held_out_patches: int = 20_000,
         allow_format_cue: bool = False,
+        test_only: bool = False,
     ) -> None:
         require(seed >= 0, f"a seed is 0 or more, not {seed}")
         require(
@@ -89,6 +91,8 @@ class PatchDataset:
             for source in group:
                 source.draws = int(count)
         parts = _split_each(groups, split)
+        if test_only:
+            parts |= {"train": [], "validation": []}
         loader = Loader(self.task, patch_size, seed, self.skipped)
         self.train = loader.pool(parts["train"], pool_megabytes * 2**20)
         self.validation = loader.patches("validation", parts["validation"], held_out_patches)

@@ -44,9 +44,10 @@ def attack_photos(
     greys = [to_grey(photo) for photo in photos]
     targets = [_targets(grey, size) for grey in greys]
     patches = [grid_patches(grey, size)[rows] for grey, rows in zip(greys, targets, strict=True)]
-    # To be called manipulated, a photo must clear a threshold of its own.
-    threshold = detector.info.whole_image.threshold
-    attack = replace(attack, margin=attack.margin + (0 if label else threshold))
+    # A photo's thresholds lie beyond a patch's.
+    rules = detector.info.whole_image
+    beyond = -rules.pristine_up_to if label else rules.manipulated_above
+    attack = replace(attack, margin=attack.margin + beyond)
     wrong = [_misjudged(detector, some, label) for some in patches]
     todo = [some[:0] if already else some for some, already in zip(patches, wrong, strict=True)]
     changed = attack(detector, torch.cat(todo), label).images.split([len(some) for some in todo])
@@ -79,8 +80,7 @@ def _targets(grey: Pixels, size: int) -> np.ndarray:
 
 
 def _misjudged(detector: Detector, patches: torch.Tensor, label: int) -> bool:
-    pooled = pool(score(detector, patches))
-    return pooled <= 0 if label else pooled > detector.info.whole_image.threshold
+    return detector.info.whole_image.label_of(pool(score(detector, patches))) == 1 - label
 
 
 def _survival(detector: Detector, pixels: Pixels, label: int, transformations: str | None) -> float:

@@ -12,9 +12,10 @@ from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
 from rdfs.scoring import score
 from rdfs.tiling import spread
 
-_FALSE_ALARMS = 0.01
+_FALSE_ALARMS, _MISSES, _MOST_PRISTINE_UNDECIDED = 0.01, 0.05, 0.04
 _QUALITIES = (95, 90, 80, 70, 50)
-_MOST_WRONG_VERDICTS = 0.25
+# After JPEG, a detector that errs more often than this gives no verdict.
+_MOST_FRAMED, _MOST_MISSED = 0.15, 0.35
 # The trials of JPEG use a sample, to stay cheap beside the training.
 _TRIAL_IMAGES, _TRIAL_PATCHES = 40, 12
 
@@ -25,8 +26,10 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
     pristine, manipulated = (_images(validation, voting, label) for label in (0, 1))
     if not (pristine and manipulated):
         return WholeImage()
-    pooled = [pool(scores[rows]) for rows in pristine]
-    threshold = max(0.0, float(np.quantile(pooled, 1 - _FALSE_ALARMS)))
+    clean, changed = ([pool(scores[rows]) for rows in each] for each in (pristine, manipulated))
+    high = max(0.0, float(np.quantile(clean, 1 - _FALSE_ALARMS)))
+    doubtful = max(np.quantile(changed, _MISSES), np.quantile(clean, 1 - _MOST_PRISTINE_UNDECIDED))
+    low = min(0.0, float(doubtful))
 
     def after_jpeg(images: list[Tensor], quality: int) -> np.ndarray:
         # A patch holds whole JPEG blocks, so compressing it equals compressing its photo.
@@ -39,14 +42,11 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
 
     lowest = 100
     for quality in _QUALITIES:
-        framed, missed = (
-            after_jpeg(pristine, quality) > threshold,
-            after_jpeg(manipulated, quality) <= 0,
-        )
-        if max(framed.mean(), missed.mean()) > _MOST_WRONG_VERDICTS:
+        framed = np.mean(after_jpeg(pristine, quality) > high)
+        if framed > _MOST_FRAMED or np.mean(after_jpeg(manipulated, quality) <= low) > _MOST_MISSED:
             break
         lowest = quality
-    return WholeImage(threshold, lowest)
+    return WholeImage(low, high, lowest)
 
 
 def _images(patches: Patches, voting: Tensor, label: int) -> list[Tensor]:

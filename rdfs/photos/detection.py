@@ -65,12 +65,13 @@ def detect(detector: Detector, image: PathLike | Pixels) -> Detection:
             f"too compressed: JPEG quality is about {quality:.0f}, "
             f"and this detector needs {rules.lowest_jpeg_quality}"
         )
-    elif pool(scores) <= 0:
-        return Detection("pristine", *votes)
-    elif pool(scores) > rules.threshold:
-        return Detection("manipulated", *votes)
+    elif (label := rules.label_of(pool(scores))) is None:
+        reason = (
+            f"weak evidence: both kinds of photo score between {rules.pristine_up_to:+.2f} "
+            f"and {rules.manipulated_above:+.2f}"
+        )
     else:
-        reason = f"weak evidence: some pristine photos score up to {rules.threshold:+.2f}"
+        return Detection("manipulated" if label else "pristine", *votes)
     return Detection("undecided", *votes, reason=reason)  # type: ignore[misc]
 
 

@@ -1,5 +1,6 @@
 """One optimisation step, as fast as the device allows. Networks and heads both train on it."""
 
+import warnings
 from collections.abc import Callable, Iterable
 
 import torch
@@ -78,7 +79,8 @@ class Stepper:
             self._stream = torch.cuda.Stream()
         if call < _STEPS_BEFORE_CAPTURE:
             self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*capturable=True")
                 loss = self._step(batch)
             torch.cuda.current_stream().wait_stream(self._stream)
             return loss

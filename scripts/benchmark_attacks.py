@@ -1,0 +1,127 @@
+"""Runs rdfs's attacks beside Foolbox's and adversarial-library's, on the same patches.
+
+    pip install foolbox && pip install --no-deps adv-lib
+    python scripts/benchmark_attacks.py PHOTOS
+
+Every result is judged after rounding to 8 bits. The peers get the margin as a shifted logit, and
+straight-through rounding or their own quantisation.
+"""
+
+import argparse
+import sys
+import time
+from dataclasses import dataclass
+from itertools import product
+from unittest.mock import Mock
+
+import torch
+
+import rdfs
+from rdfs.attacks import Attack, AttackResult, Problem, create
+from rdfs.devices import describe
+from rdfs.evaluation import TEST_ONLY, dataset_for, unseen_test_patches
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantisedDDN(Attack):
+    steps: int = 1000
+
+    def search(self, problem: Problem) -> None:
+        # adv-lib imports this plotting package but needs it only for a callback.
+        sys.modules.setdefault("visdom", Mock())
+        from adv_lib.attacks import ddn
+
+        shift = torch.nn.functional.one_hot(problem.labels, 2) * problem.needed[:, None]
+        found = ddn(
+            lambda images: problem.victim.model(images) + shift,
+            problem.originals / 255,
+            problem.labels,
+            steps=self.steps,
+        )
+        problem.attempt(255 * found, problem.rows)
+
+
+def contests(margin: float) -> dict[str, dict[str, Attack]]:
+    """Ours first in each. The sign attacks try growing sizes, and drop the samples they solve."""
+    sizes = [level / 255 for level in (0.6, 1, 2, 4, 8, 16, 32)]
+    # Foolbox's default Adam step, 0.01, is more than a grey level.
+    foolbox_cw = {"binary_search_steps": 5, "steps": 200, "stepsize": 0.002, "initial_const": 0.001}
+
+    def signs(name: str, **settings: float) -> Attack:
+        return create(f"foolbox:{name}", margin=margin, epsilons=sizes, rounding=False, **settings)
+
+    return {
+        "l2": {
+            "integer": create("integer", margin=margin),
+            "cw": create("cw", margin=margin),
+            "adv-lib DDN, 1000 steps": QuantisedDDN(margin=margin),
+            "Foolbox C&W, 5×200": create(
+                "foolbox:L2CarliniWagnerAttack", margin=margin, **foolbox_cw
+            ),
+        },
+        "signs": {
+            "ifgsm": create("ifgsm", margin=margin, grid=0.0007),
+            "Foolbox I-FGSM": signs("LinfBasicIterativeAttack", steps=10),
+            "mifgsm": create("mifgsm", margin=margin, grid=0.0007),
+            "Foolbox MI-FGSM": signs(
+                "LinfMomentumIterativeFastGradientMethod", steps=10, momentum=0.2
+            ),
+            "pgd": create("pgd", margin=margin, searches=1),
+            "Foolbox PGD": signs("LinfPGD", steps=40, rel_stepsize=1 / 6),
+        },
+        "integer": {"integer": create("integer", margin=margin)},
+    }
+
+
+def jsma_memory(photos: str) -> None:
+    """Every step takes the same memory, so a few steps on an untrained network show the peak."""
+    import resource
+
+    data = rdfs.PatchDataset(
+        photos, "median", patch_size=128, split=(0, 0, 1), held_out_patches=2000
+    )
+    images, detector = data.test.images[:500], rdfs.models.create("bsnet", patch_size=128)
+    attack = create("jsma", margin=1000, steps=5, largest_theta=0.004)
+    attack(detector, images, rdfs.score(detector, images) > 0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux reports KiB.
+    print(f"JSMA on {len(images)} patches of 128×128: the process peaked at {peak:.2f} GiB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("photos")
+    parser.add_argument("--tasks", nargs="+", default=["median", "resize", "awgn"])
+    parser.add_argument("--margins", nargs="+", type=float, default=[0, 10])
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32, 500])
+    parser.add_argument("--contests", nargs="+", choices=contests(0), default=["l2", "signs"])
+    parser.add_argument("--singles", type=int, default=3, help="patches attacked at batch 1")
+    parser.add_argument("--memory", action="store_true", help="measure only JSMA's memory")
+    parser.add_argument("--device")
+    options = parser.parse_args()
+    if options.memory:
+        return jsma_memory(options.photos)
+    device = rdfs.pick_device(options.device)
+    print(describe(device), "torch", torch.__version__)
+    print("task\tmargin\tbatch\tattack\tcounted\tsuccess\tPSNR\tseconds")
+    for task in options.tasks:
+        detector = rdfs.load(f"bsnet-{task}", device=device)
+        data = dataset_for(detector, options.photos, **TEST_ONLY)
+        test = unseen_test_patches([detector], data, quiet=True)
+        test = test[(rdfs.score(detector, test.images) > 0) & (test.labels == 1)]
+        for margin, batch, contest in product(options.margins, options.batches, options.contests):
+            images = test.of_class(1, max(batch, options.singles)).images.to(device)
+            create("pgd")(detector, images[:1], 1)
+            for name, attack in contests(margin)[contest].items():
+                start = time.perf_counter()
+                result = AttackResult.join(
+                    [attack(detector, some, 1) for some in images.split(batch)]
+                )
+                figures = f"{result.success_rate:.1%}\t{result.median_psnr:.2f}"
+                figures += f"\t{time.perf_counter() - start:.2f}"
+                print(task, margin, batch, name, len(result), figures, sep="\t", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Times rdfs's training and head fitting beside plain PyTorch, in one run.
+
+python scripts/benchmark_training.py PHOTOS
+"""
+
+import argparse
+import copy
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import rdfs
+from rdfs.data.pool import cut_crops
+from rdfs.devices import describe
+from rdfs.models.layers import PixelConv, dense_head
+from rdfs.training import HeadRecipe
+from rdfs.training.heads import cache_features, fit_heads
+from rdfs.training.recipes import network_recipe
+from rdfs.training.trainer import make_stepper
+from rdfs.training.tuning import tuned
+
+KEYS, K, BATCH = 50, 30, 32
+Step = Callable[[], object]
+
+
+def seconds(work: Step, device: torch.device) -> float:
+    torch.get_device_module(device).synchronize()
+    start = time.perf_counter()
+    work()
+    torch.get_device_module(device).synchronize()
+    return time.perf_counter() - start
+
+
+def seconds_per_step(step: Step, device: torch.device, budget: float) -> float:
+    """The best of three rounds, after a warm-up."""
+    for _ in range(4):
+        step()
+    count = max(2, int(budget / 3 / seconds(step, device)))
+    return min(seconds(lambda: [step() for _ in range(count)], device) for _ in range(3)) / count
+
+
+def plain_step(model: nn.Module, samples: TensorDataset, batch: int, device: torch.device) -> Step:
+    """The usual loop: float32, a DataLoader over tensors in memory, and Adam."""
+    model.to(device)
+    optimiser = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 1e-4)
+    loader = DataLoader(samples, batch, shuffle=True, drop_last=True)
+    batches = (each for _ in range(10**9) for each in loader)
+
+    def step() -> None:
+        inputs, labels = next(batches)
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device)).backward()
+        optimiser.step()
+
+    return step
+
+
+def plainly_written(detector: rdfs.Detector) -> nn.Module:
+    """The same layers and sizes with an ordinary first convolution, so nothing is channels-last."""
+    layers = copy.deepcopy(list(detector.features.children()))
+    first = layers[0]
+    assert isinstance(first, PixelConv)
+    layers[0] = nn.Conv2d(1, first.out_channels, first.kernel_size[0], padding=first.padding[0])  # type: ignore[arg-type]
+    model = nn.Sequential(*layers, copy.deepcopy(detector.head.layers))
+    return model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
+def rdfs_step_seconds(
+    detector: rdfs.Detector, data: rdfs.PatchDataset, device: torch.device, budget: float
+) -> float:
+    recipe = network_recipe(detector.info, device, len(data.train), {"batch_size": BATCH})
+    batches = data.train.draw(BATCH * 1000, np.random.default_rng(0)).to(device).split(BATCH)
+    steps = iter(range(10**9))
+    with tuned(detector, device, mixed=True) as dtype:
+        stepper = make_stepper(detector, data.train, recipe, dtype)
+        return seconds_per_step(
+            lambda: stepper(n := next(steps), batches[n % 1000]), device, budget
+        )
+
+
+def compare_training(
+    data: rdfs.PatchDataset, patches: TensorDataset, device: torch.device, budget: float
+) -> None:
+    cases = [
+        (name, preset) for preset in ("compact", "paper") for name in ("bsnet", "bcnet", "vgg")
+    ]
+    detectors = [rdfs.models.create(name, preset=preset) for name, preset in cases]
+    # All plain loops run first, as rdfs tunes the allocator for the whole process.
+    plain = [
+        seconds_per_step(plain_step(plainly_written(each), patches, BATCH, device), device, budget)
+        for each in detectors
+    ]
+    print(f"training, patches a second at batch {BATCH}")
+    for (name, preset), detector, slow in zip(cases, detectors, plain, strict=True):
+        fast = rdfs_step_seconds(detector, data, device, budget)
+        print(
+            f"  {name:6}{preset:8} plain {BATCH / slow:7.0f}  rdfs {BATCH / fast:7.0f}",
+            f"{slow / fast:.1f}×",
+        )
+
+
+def compare_heads(
+    data: rdfs.PatchDataset, patches: TensorDataset, device: torch.device, budget: float
+) -> None:
+    detector, recipe = rdfs.load("bsnet-median", device=device), HeadRecipe()
+    keys, kept = [rdfs.Key.throwaway(0, number) for number in range(KEYS)], []
+    features = seconds(lambda: kept.append(cache_features(detector, data, recipe, 0)), device)
+    fit_heads(kept[0], keys[:1], K, HeadRecipe(patches=2560), 0)
+    together = seconds(lambda: fit_heads(kept[0], keys, K, recipe, 0), device)
+
+    class ThroughNetwork(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.frozen, self.head = (
+                detector.features.requires_grad_(False),
+                dense_head(K, recipe.hidden),
+            )
+            self.chosen = nn.Buffer(torch.tensor(keys[0].select(K, 1728)))
+
+        def forward(self, images: torch.Tensor) -> torch.Tensor:
+            return self.head(self.frozen(images)[:, self.chosen])
+
+    cached = TensorDataset(kept[0].train[:, :K].cpu(), kept[0].train_labels.cpu())
+    baselines = {
+        "one by one on cached features": (dense_head(K, recipe.hidden), cached, together),
+        "one by one through the frozen network": (ThroughNetwork(), patches, features + together),
+    }
+    print(f"heads for {KEYS} keys at K={K}: features {features:.2f} s, fitting {together:.2f} s")
+    for name, (model, samples, ours) in baselines.items():
+        step = seconds_per_step(
+            plain_step(model, samples, recipe.batch_size, device), device, budget
+        )
+        total = step * recipe.steps * KEYS
+        print(f"  {name}: {total:.0f} s, scaled from timed steps; {total / ours:.1f}× rdfs's time")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("photos")
+    parser.add_argument("--device")
+    parser.add_argument("--seconds", type=float, default=4, help="spent on each timing")
+    options = parser.parse_args()
+    device, data = rdfs.pick_device(options.device), rdfs.PatchDataset(options.photos, "median")
+    images, labels = cut_crops(
+        data.train.pixels, data.train.draw(8192, np.random.default_rng(0)), 64
+    )
+    patches = TensorDataset(images / 255, labels)
+    print(describe(device), "torch", torch.__version__)
+    compare_training(data, patches, device, options.seconds)
+    compare_heads(data, patches, device, options.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Counts a detector's whole-photo verdicts, on pristine photos and on the same ones manipulated.
+
+    python scripts/evaluate_photos.py DETECTOR PHOTOS --task median
+
+Photos that the detector was fitted on are left out.
+"""
+
+import argparse
+from collections import Counter, defaultdict
+
+import rdfs
+from rdfs.images import find_images, image_hash
+from rdfs.rates import rate
+from rdfs.tasks import Task
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("detector")
+parser.add_argument("photos")
+parser.add_argument("--task", required=True)
+parser.add_argument("--then", nargs="+", default=["none", "jpeg:95", "jpeg:85", "jpeg:70"])
+options = parser.parse_args()
+
+detector = rdfs.load(options.detector, device=None)
+verdicts = defaultdict(list)
+for number, path in enumerate(find_images(options.photos)):
+    photo = rdfs.read_image(path)
+    if image_hash(photo) not in detector.info.seen_images:
+        for then in options.then:
+            classes = Task.parse(options.task, then=then).make(photo, (number,), (0, 1))
+            for truth, pixels in zip(("pristine", "manipulated"), classes, strict=True):
+                verdicts[then, truth].append(rdfs.detect(detector, pixels).verdict)
+
+print("then\ttruth\tphotos\tpristine\tundecided\tmanipulated\tcalled manipulated")
+for (then, truth), said in verdicts.items():
+    counts = [Counter(said)[verdict] for verdict in ("pristine", "undecided", "manipulated")]
+    called = rate([verdict == "manipulated" for verdict in said], range(len(said)))
+    print(then, truth, len(said), *counts, called, sep="\t")
