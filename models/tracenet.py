@@ -94,7 +94,8 @@ class TraceNet(Architecture):
             convolution = nn.Conv2d(channels, width, size, stride, size // 2, bias=False)
             layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
             channels = width
-        return nn.Sequential(*layers, GlobalMean(), nn.BatchNorm1d(self.features))
+        # No normalisation after pooling: through a batch's statistics a patch could see its twin.
+        return nn.Sequential(*layers, GlobalMean())
 
     def feature_count(self, patch_size: int) -> int:
         return self.features

@@ -43,6 +43,8 @@ def rate(hits: ArrayLike, photos: ArrayLike, weights: ArrayLike = 1.0) -> Rate:
     if 0 < share < 1 and images > 1:
         trials = min(count / keys, share * (1 - share) / max(variance, 1e-300))
         trials *= (_NORMAL_QUANTILE / float(stdtrit(freedom, 0.975))) ** 2
+        # At worst, all the patches of a photo, or all the scores of a key, are one trial.
+        trials = max(trials, min(images, keys if keys > 1 else images))
     pull = _NORMAL_QUANTILE**2 / trials
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)

@@ -30,7 +30,7 @@ class CheckpointRecipe:
     def without(self, source: str) -> "CheckpointRecipe":
         draws = {name: count for name, count in self.draws.items() if name != source}
         start = None if self.start and source in RECIPES[self.start].draws else self.start
-        return replace(self, draws=draws, start=start, cpu_patches=min(self.cpu_patches, 160_000))
+        return replace(self, draws=draws, start=start, cpu_patches=min(self.cpu_patches, 128_000))
 
     def dataset(self, folders: Mapping[str, Path], **changes: Any) -> rdfs.PatchDataset:
         settings: dict[str, Any] = {"task": self.task, "first": self.first, "then": self.then}
@@ -44,6 +44,7 @@ class CheckpointRecipe:
         short = {"patches": self.cpu_patches, "epoch": self.cpu_patches // 2}
         settings: dict = {} if rdfs.pick_device(device).type == "cuda" else short
         model = rdfs.load(path.with_stem(self.start)) if self.start else self.model
+        settings = settings | ({"learning_rate": 1e-3} if self.start else {})
         resume = path.with_suffix(".resume")
         return rdfs.train(model, data, device=device, resume=resume, **settings)
 
@@ -56,32 +57,41 @@ _HISTORY = (
     "none|none|none|resize-area:0.4..0.9|resize-lanczos:0.5..1.5|blur:0.4..1.2,"
     "none|none|jpeg:80..98"
 )
+# Shrinking leaves only a faint periodic trace, which is learnt at the commonest factors.
 _RESIZES = (
-    "resize:0.8|resize:0.75|resize:0.9|resize:0.7..0.95|resize-linear:0.7..0.95|"
-    "resize-lanczos:0.7..0.95|resize:1.1..2|resize-linear:1.1..2|resize-lanczos:1.1..2"
+    "resize:0.8|resize:0.8|resize-linear:0.8|resize-lanczos:0.8|resize:0.75|resize-linear:0.75|"
+    "resize:0.7..0.95|resize:1.1..2|resize-linear:1.1..2"
 )
-# Task, earlier processing, and a start. The two faint traces are first learnt at one strength.
+_RESIZE_HISTORY = "none|none|resize-area:0.5,none|none|jpeg:80..98"
+_LIGHT_JPEG = "none|none|none|none|jpeg:85..100"
+# Task, first, then and start. The two faint traces are first learnt at one strength.
 _GENERAL = {
-    "median": ("median:3..7", _HISTORY, None),
-    "resize": (_RESIZES, "none|none|resize-area:0.5,none|none|jpeg:80..98", "tracenet-resize"),
-    "clahe": ("clahe:1.5..8", _HISTORY, None),
-    "awgn": ("awgn:1|awgn:1..2|awgn:1..5", _HISTORY, "tracenet-awgn"),
+    "median": ("median:3..7", _HISTORY, _JPEG, None),
+    "resize": (_RESIZES, _RESIZE_HISTORY, _LIGHT_JPEG, "tracenet-resize"),
+    "clahe": ("clahe:1.5..8", _HISTORY, _JPEG, None),
+    "awgn": ("awgn:1|awgn:1..2|awgn:1..5", _HISTORY, _LIGHT_JPEG, "tracenet-awgn"),
 }
-_CPU_PATCHES = {"bsnet": 320_000, "bcnet": 140_000, "vgg": 140_000, "tracenet": 320_000}
+# Thousands of patches that a CPU trains on, in the order of TASKS.
+_CPU_THOUSANDS = {
+    "bsnet": (320, 256, 256, 192),
+    "bcnet": (140, 96, 96, 64),
+    "vgg": (140, 112, 112, 80),
+    "tracenet": (192, 320, 256, 256),
+}
 
 RECIPES = {
     **{
-        name: CheckpointRecipe("tracenet", task, _MIXED, 320_000, first, _JPEG, start)
-        for name, (task, first, start) in _GENERAL.items()
+        name: CheckpointRecipe("tracenet", task, _MIXED, 256_000, first, then, start)
+        for name, (task, first, then, start) in _GENERAL.items()
     },
     **{
         # Fresh noise on each draw keeps a network from learning one noise field by heart.
         f"{model}-{task}": CheckpointRecipe(
-            model, task, {"ucid": 4 if task == "awgn" else 1}, patches
+            model, task, {"ucid": 4 if task == "awgn" else 1}, 1000 * thousands
         )
-        for model, patches in _CPU_PATCHES.items()
-        for task in TASKS
+        for model, lengths in _CPU_THOUSANDS.items()
+        for task, thousands in zip(TASKS, lengths, strict=True)
     },
-    "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 100_000),
-    "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 160_000),
+    "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
+    "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
 }

@@ -43,6 +43,7 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
         "then": detector.info.then,
         "data": ", ".join(SOURCES[source] for source in recipe.draws),
         "recipe": f"{recipe.model}, {trained['patches']:,} patches, batch {trained['batch_size']}"
+        + ("" if trained["freeze_from"] < 1 else ", no freezing")
         + (f", starting from {recipe.start}" if recipe.start else ""),
         "accuracy": asdict(accuracy()),
         "after_jpeg_70": asdict(after_jpeg),

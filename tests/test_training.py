@@ -78,6 +78,11 @@ def test_training_stops_early_and_keeps_the_best_epoch(data, monkeypatch):
     assert len(weights) == 4 and torch.equal(detector.head.layers.weight, weights[1])
 
 
+def test_normalisation_statistics_are_fixed_for_the_last_steps(data):
+    detector = rdfs.train("own_code:network", data, patches=640, epoch=640)
+    assert detector.features.norm.num_batches_tracked == 14
+
+
 def test_a_detector_at_chance_is_reported(photos, caplog):
     data = rdfs.PatchDataset(photos, task=lambda image: image)
     detector = rdfs.train("own_code:network", data, patches=64)

@@ -12,7 +12,7 @@ from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
 from rdfs.scoring import score
 from rdfs.tiling import spread
 
-_FALSE_ALARMS, _MISSES, _MOST_PRISTINE_UNDECIDED = 0.01, 0.05, 0.04
+_FALSE_ALARMS, _PRISTINE_UNDECIDED, _MISSES = 0.01, 0.04, (0.05, 0.15)
 _QUALITIES = (95, 90, 80, 70, 50)
 # After JPEG, a detector that errs more often than this gives no verdict.
 _MOST_FRAMED, _MOST_MISSED = 0.15, 0.35
@@ -28,8 +28,9 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
         return WholeImage()
     clean, changed = ([pool(scores[rows]) for rows in each] for each in (pristine, manipulated))
     high = max(0.0, float(np.quantile(clean, 1 - _FALSE_ALARMS)))
-    doubtful = max(np.quantile(changed, _MISSES), np.quantile(clean, 1 - _MOST_PRISTINE_UNDECIDED))
-    low = min(0.0, float(doubtful))
+    # Few misses matter more than few undecided photos only once the misses become many.
+    bounds = np.quantile(changed, _MISSES)
+    low = min(0.0, float(np.clip(np.quantile(clean, 1 - _PRISTINE_UNDECIDED), *bounds)))
 
     def after_jpeg(images: list[Tensor], quality: int) -> np.ndarray:
         # A patch holds whole JPEG blocks, so compressing it equals compressing its photo.

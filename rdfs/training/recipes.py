@@ -23,6 +23,10 @@ class Recipe:
     Training stops early after `patience` epochs in which neither validation accuracy improved,
     nor validation loss by `min_improvement`. A patience of 0 never stops. With
     `optimiser="muon"`, Muon trains the inner convolutions and AdamW the rest.
+
+    After the share `freeze_from` of the steps, batch normalisation keeps its statistics fixed.
+    Residuals are heavy-tailed, so a batch's statistics can differ far from the stored ones; this
+    way the network finishes learning with those that it will be used with.
     """
 
     patches: int = 200_000
@@ -36,12 +40,18 @@ class Recipe:
     min_improvement: float = 1e-3
     augment: bool = True
     mixed_precision: bool = True
+    freeze_from: float = 0.7
 
     def __post_init__(self) -> None:
         require(self.patches > 0 and self.epoch > 0, "patches and epoch must be above 0")
         require(self.batch_size > 0 and self.batch_size % 2 == 0, "batch_size must be even, from 2")
         require(0 < self.learning_rate < math.inf, "learning_rate must be above 0")
         require(self.weight_decay >= 0 <= self.patience, "weight_decay and patience start at 0")
+        require(0 <= self.freeze_from <= 1, "freeze_from is a share of the steps, from 0 to 1")
+
+    @property
+    def freezing_step(self) -> int:
+        return round(self.freeze_from * self.steps)
 
     @property
     def steps(self) -> int:
@@ -54,7 +64,7 @@ class Recipe:
 
     def has_settled(self, step: int) -> bool:
         """Near a cosine's peak rate, validation jumps about too much to stop on."""
-        return self.schedule == "constant" or 2 * step >= self.steps
+        return self.schedule == "constant" or step >= 0.7 * self.steps
 
     def rate_at(self, step: int) -> float:
         if self.schedule == "constant":
@@ -90,6 +100,7 @@ _PLAIN_ADAM: dict[str, Any] = {
     "optimiser": "adamw",
     "schedule": "constant",
     "augment": False,
+    "freeze_from": 1.0,
 }
 # Patches an epoch, epochs and learning rate, by network and patch size.
 _PUBLISHED = {

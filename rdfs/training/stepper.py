@@ -49,6 +49,8 @@ class Stepper:
             )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._calls = 0
+        if self.use_graph:
+            self._stream = torch.cuda.Stream(self.device)
         keep_freed_memory()
 
     def __call__(self, step: int, batch: Tensor) -> Tensor:
@@ -61,6 +63,10 @@ class Stepper:
             return self._step(batch)
         with torch.cuda.device(self.device):
             return self._graphed_step(batch)
+
+    def forget_graph(self) -> None:
+        """Call this when the network starts to compute something else."""
+        self._calls = 0
 
     def _step(self, batch: Tensor) -> Tensor:
         for optimiser in self.optimisers:
@@ -75,8 +81,6 @@ class Stepper:
 
     def _graphed_step(self, batch: Tensor) -> Tensor:
         call, self._calls = self._calls, self._calls + 1
-        if call == 0:
-            self._stream = torch.cuda.Stream()
         if call < _STEPS_BEFORE_CAPTURE:
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream), warnings.catch_warnings():

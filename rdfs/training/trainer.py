@@ -147,6 +147,10 @@ def _fit(
             detector.train()
             with seeded(int(rng.integers(2**63)), stepper.device):
                 for step, batch in zip(steps, batches, strict=True):
+                    if step == max(recipe.freezing_step, steps.start):
+                        _freeze_statistics(detector)
+                    if step == recipe.freezing_step:
+                        stepper.forget_graph()
                     stepper(step, batch)
                     bar.update()
             accuracy, loss = _validate(detector, validation)
@@ -161,6 +165,12 @@ def _fit(
             )
     detector.zero_grad()
     detector.load_state_dict(history.best_weights)
+
+
+def _freeze_statistics(detector: Detector) -> None:
+    for module in detector.modules():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            module.eval()
 
 
 def _validate(detector: Detector, patches: Patches) -> tuple[float, float]:
