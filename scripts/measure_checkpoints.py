@@ -24,7 +24,7 @@ OTHER_STRENGTH = {
     "awgn": "awgn:0.5",
 }
 # The harder conditions use a sample of the test patches.
-SAMPLE = 2000
+SAMPLE = 2400
 
 
 def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:

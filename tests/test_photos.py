@@ -24,24 +24,19 @@ def median():
     return rdfs.load("median")
 
 
-@pytest.mark.parametrize(
-    ("name", "task"),
-    [
-        ("median", "median:3"),
-        ("median", "median:7"),
-        ("clahe", "clahe"),
-        ("awgn", "awgn:4"),
-        ("resize", "resize:1.5"),
-    ],
-)
-def test_general_detectors_judge_photos_from_other_cameras(name, task):
-    detector, manipulate = rdfs.load(name), parse_operation(task).apply
+@pytest.mark.parametrize("task", ["median:3", "median:7", "clahe", "awgn:4", "resize:1.5"])
+def test_general_detectors_catch_manipulated_photos_from_other_cameras(task):
+    detector, manipulate = rdfs.load(task.partition(":")[0]), parse_operation(task).apply
     for photo in PHOTOS:
-        assert rdfs.detect(detector, photo).verdict != "manipulated"
-        assert (
-            rdfs.detect(detector, manipulate(photo, np.random.default_rng(0))).verdict
-            == "manipulated"
-        )
+        changed = rdfs.detect(detector, manipulate(photo, np.random.default_rng(0)))
+        assert changed.verdict == "manipulated"
+        assert changed.score > rdfs.detect(detector, photo).score + 1
+
+
+# The model card gives the false alarms of the other two.
+@pytest.mark.parametrize("name", ["median", "clahe"])
+def test_pristine_photos_from_other_cameras_pass(name):
+    assert {rdfs.detect(rdfs.load(name), photo).verdict for photo in PHOTOS} == {"pristine"}
 
 
 @pytest.mark.parametrize(

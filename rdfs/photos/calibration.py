@@ -8,11 +8,12 @@ from rdfs.data import Patches
 from rdfs.manipulations import compress_jpeg
 from rdfs.models import Detector
 from rdfs.models.info import WholeImage
-from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
+from rdfs.photos.evidence import FEWEST_VOTES, LOUDEST_VOTE, can_vote, pool
 from rdfs.scoring import score
 from rdfs.tiling import spread
 
-_FALSE_ALARMS, _PRISTINE_UNDECIDED, _MISSES = 0.01, 0.04, (0.05, 0.15)
+_FALSE_ALARMS, _MANIPULATED_UNDECIDED = 0.01, 0.1
+_MISSES, _PRISTINE_UNDECIDED = (0.05, 0.15), 0.04
 _QUALITIES = (95, 90, 80, 70, 50)
 # After JPEG, a detector that errs more often than this gives no verdict.
 _MOST_FRAMED, _MOST_MISSED = 0.15, 0.35
@@ -27,7 +28,9 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
     if not (pristine and manipulated):
         return WholeImage()
     clean, changed = ([pool(scores[rows]) for rows in each] for each in (pristine, manipulated))
-    high = max(0.0, float(np.quantile(clean, 1 - _FALSE_ALARMS)))
+    # Unseen cameras score higher than any validation photo, so use the room that there is.
+    room = min(float(np.quantile(changed, _MANIPULATED_UNDECIDED)), LOUDEST_VOTE / 2)
+    high = max(0.0, float(np.quantile(clean, 1 - _FALSE_ALARMS)), room)
     # Few misses matter more than few undecided photos only once the misses become many.
     bounds = np.quantile(changed, _MISSES)
     low = min(0.0, float(np.clip(np.quantile(clean, 1 - _PRISTINE_UNDECIDED), *bounds)))
