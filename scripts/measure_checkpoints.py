@@ -23,6 +23,10 @@ OTHER_STRENGTH = {
     "clahe": "clahe:2",
     "awgn": "awgn:0.5",
 }
+KNOWN_FAULTS = {
+    "resize": "on other cameras it is reliable only in catching enlargement",
+    "awgn": "it can take grain for added noise",
+}
 # The harder conditions use a sample of the test patches.
 SAMPLE = 2400
 
@@ -50,7 +54,7 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
         "other_strength": {"task": other, **asdict(weaker)},
         "whole_image": asdict(rules),
         "limits": f"{after_jpeg.value:.1%} after JPEG 70; {weaker.value:.1%} on {other}; "
-        "not tested on denoised phone photos",
+        + KNOWN_FAULTS.get(name, "not tested on denoised phone photos"),
     }
 
 
