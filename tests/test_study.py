@@ -15,7 +15,7 @@ title = "<script>alert(1)</script>"
 tasks = "median"
 detectors = [{ name = "bsnet-median", label = "=1+1 $x^$" }]
 models = [{ name = "tracenet", patches = 640 }]
-attacks = ["ifgsm", { name = "jsma", steps = 3, largest_theta = 0.004 }]
+attacks = [{ name = "ifgsm", label = "ifgsm", largest_step = 0.003 }, { name = "jsma", steps = 3, largest_theta = 0.004 }]
 margins = [0]
 attacked_patches = 12
 k = [4, 30]
@@ -122,7 +122,11 @@ def test_a_rerun_redoes_only_what_changed(finished, photos, tmp_path, caplog):
     caplog.set_level(logging.INFO, "rdfs")
     assert rdfs.run_study(folder / "study.toml", images=photos, out=out) == results
     assert caplog.messages == []
-    changes = {"attacks": ["ifgsm"], "margins": [0, 2], "k": [4, 5]}
+    changes = {
+        "attacks": [{"name": "ifgsm", "largest_step": 0.003}],
+        "margins": [0, 2],
+        "k": [4, 5],
+    }
     rdfs.run_study(folder / "study.toml", images=photos, out=out, changes=changes)
     steps = [record.message for record in caplog.records if record.levelno == logging.INFO]
     assert len(steps) == 6
