@@ -205,3 +205,10 @@ def test_our_detectors_run_in_foolbox_unchanged(detector, data):
 def test_wrong_settings_are_refused(name, settings, cause):
     with pytest.raises(rdfs.UsageError, match=cause):
         create(name, **settings)
+
+
+def test_the_integer_attack_does_not_run_away_on_a_detector_of_noise(photos):
+    detector = rdfs.load("bsnet-awgn")
+    patches = rdfs.PatchDataset(photos, "awgn", split={"test": "img3.png"}).test.of_class(1, 6)
+    result = create("integer", margin=10)(detector, patches.images, patches.labels)
+    assert result.success_rate == 1 and result.median_psnr > 50

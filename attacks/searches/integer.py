@@ -12,7 +12,8 @@ from rdfs.settings import Count
 
 # The allowance may double in the first steps, and later change by this share a step.
 _FREE_STEPS, _TRUST = 5, 0.3
-_LEAST_UPDATE, _LEAST_UPDATE_UNSOLVED = 0.05, 0.15
+_CREEP = 0.02
+_LEAST_UPDATE = 0.05
 # A gain smaller than this share of the squared error (0.02 dB) is no reason to go on.
 _PROGRESS = 0.005
 
@@ -38,13 +39,13 @@ class Integer(Attack):
         rows, files = problem.rows, problem.originals
         direction, allowance = torch.zeros_like(files), torch.zeros_like(problem.needed)
         best, stale = torch.full_like(allowance, torch.inf), torch.zeros_like(rows)
+        highest = -best
         for step in range(self.steps):
             margins, gradients = problem.gradient(files, rows)
             problem.record(files, rows, margins)
             originals, solved = problem.originals[rows], problem.solved[rows]
 
-            least = torch.where(solved, _LEAST_UPDATE, _LEAST_UPDATE_UNSOLVED)
-            direction.lerp_(gradients, per_image(least.clamp(min=1 / (1 + step / 2))))
+            direction.lerp_(gradients, max(_LEAST_UPDATE, 1 / (1 + step / 2)))
             free = direction * (originals != torch.where(direction > 0, 255, 0))
             if problem.budget:
                 allowance = allowance.fill_(
@@ -53,7 +54,11 @@ class Integer(Attack):
                 cost = -problem.best_margin[rows]
             else:
                 shortfall = (problem.needed[rows] - margins).nan_to_num(0)
-                allowance = _corrected(allowance, shortfall, free, files - originals, solved, step)
+                wanted = _corrected(allowance, shortfall, free, files - originals, solved, step)
+                # Where more change gave less margin, the direction is at fault and not the size.
+                held = ~solved & (margins <= highest)
+                allowance = torch.where(held, allowance * (1 + _CREEP), wanted)
+                highest = torch.fmax(highest, margins)
                 cost = problem.best_error[rows]
             progress = (cost + _PROGRESS * cost.abs() < best) | ~solved
             best, stale = cost.where(progress, best), (stale + 1) * ~progress
@@ -62,8 +67,10 @@ class Integer(Attack):
             if not stay.any():
                 break
             if not stay.all():
-                state = (rows, originals, direction, free, allowance, best, stale)
-                rows, originals, direction, free, allowance, best, stale = (t[stay] for t in state)
+                state = (rows, originals, direction, free, allowance, best, stale, highest)
+                rows, originals, direction, free, allowance, best, stale, highest = (
+                    t[stay] for t in state
+                )
             reach = problem.budget.largest_change if problem.budget else 255
             files = originals + _best_change(free, allowance, originals, reach)
 
