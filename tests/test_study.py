@@ -15,7 +15,10 @@ title = "<script>alert(1)</script>"
 tasks = "median"
 detectors = [{ name = "bsnet-median", label = "=1+1 $x^$" }]
 models = [{ name = "tracenet", patches = 640 }]
-attacks = [{ name = "ifgsm", label = "ifgsm", largest_step = 0.003 }, { name = "jsma", steps = 3, largest_theta = 0.004 }]
+attacks = [
+    { name = "ifgsm", label = "ifgsm", largest_step = 0.003 },
+    { name = "jsma", steps = 3, largest_theta = 0.004 },
+]
 margins = [0]
 attacked_patches = 12
 k = [4, 30]
