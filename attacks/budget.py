@@ -21,6 +21,10 @@ class Budget:
         by_psnr = math.inf if psnr is None else math.floor(values * 255**2 / 10 ** (psnr / 10))
         return cls(min(by_psnr, values * largest**2), largest)
 
+    def radius(self, values: int) -> float:
+        """The L∞ radius that spends the budget when most of the values move that far."""
+        return min(max(1.5 * math.sqrt(self.squared_error / values), 1), self.largest_change)
+
     def allows(self, changes: Tensor) -> Tensor:
         flat = changes.flatten(1)
         small = flat.abs().amax(dim=1) <= self.largest_change

@@ -51,12 +51,18 @@ class Problem:
         """Round any images to files that the goal allows, and `record` those."""
         if not len(rows):
             return rows.bool()
-        images = images.clamp(0, 255)
-        files = wanted = images.round()
-        if self.budget:
-            files = self.originals[rows] + self.budget.fit(images - self.originals[rows])
+        files = self.as_files(images, rows)
         far_enough = self.record(files, rows, self.margins(files, rows))
-        return ~self.budget.allows(wanted - self.originals[rows]) if self.budget else far_enough
+        if self.budget:
+            return ~self.budget.allows(images.clamp(0, 255).round() - self.originals[rows])
+        return far_enough
+
+    def as_files(self, images: Tensor, rows: Tensor) -> Tensor:
+        """The nearest whole-valued images that the goal allows."""
+        images = images.clamp(0, 255)
+        if self.budget:
+            return self.originals[rows] + self.budget.fit(images - self.originals[rows])
+        return images.round()
 
     def record(self, files: Tensor, rows: Tensor, margins: Tensor) -> Tensor:
         """Keep those of these whole-valued images that are the best so far.

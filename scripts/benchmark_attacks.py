@@ -37,12 +37,14 @@ class QuantisedDDN(Attack):
             problem.originals / 255,
             problem.labels,
             steps=self.steps,
+            # Near the answer. From its default of 1, it ends tens of dB short on resizing.
+            init_norm=0.02,
         )
         problem.attempt(255 * found, problem.rows)
 
 
-def contests(margin: float) -> dict[str, dict[str, Attack]]:
-    """Ours first in each. The sign attacks try growing sizes, and drop the samples they solve."""
+def contenders(margin: float) -> dict[str, Attack]:
+    """Foolbox's sign attacks try growing sizes, and drop the samples they solve."""
     sizes = [level / 255 for level in (0.6, 1, 2, 4, 8, 16, 32)]
     # Foolbox's default Adam step, 0.01, is more than a grey level.
     foolbox_cw = {"binary_search_steps": 5, "steps": 200, "stepsize": 0.002, "initial_const": 0.001}
@@ -51,25 +53,16 @@ def contests(margin: float) -> dict[str, dict[str, Attack]]:
         return create(f"foolbox:{name}", margin=margin, epsilons=sizes, rounding=False, **settings)
 
     return {
-        "l2": {
-            "integer": create("integer", margin=margin),
-            "cw": create("cw", margin=margin),
-            "adv-lib DDN, 1000 steps": QuantisedDDN(margin=margin),
-            "Foolbox C&W, 5×200": create(
-                "foolbox:L2CarliniWagnerAttack", margin=margin, **foolbox_cw
-            ),
-        },
-        "signs": {
-            "ifgsm": create("ifgsm", margin=margin, grid=0.0007),
-            "Foolbox I-FGSM": signs("LinfBasicIterativeAttack", steps=10),
-            "mifgsm": create("mifgsm", margin=margin, grid=0.0007),
-            "Foolbox MI-FGSM": signs(
-                "LinfMomentumIterativeFastGradientMethod", steps=10, momentum=0.2
-            ),
-            "pgd": create("pgd", margin=margin, searches=1),
-            "Foolbox PGD": signs("LinfPGD", steps=40, rel_stepsize=1 / 6),
-        },
-        "integer": {"integer": create("integer", margin=margin)},
+        "integer": create("integer", margin=margin),
+        "adv-lib-ddn": QuantisedDDN(margin=margin),
+        "cw": create("cw", margin=margin),
+        "foolbox-cw": create("foolbox:L2CarliniWagnerAttack", margin=margin, **foolbox_cw),
+        "ifgsm": create("ifgsm", margin=margin, grid=0.0007),
+        "foolbox-ifgsm": signs("LinfBasicIterativeAttack", steps=10),
+        "mifgsm": create("mifgsm", margin=margin, grid=0.0007),
+        "foolbox-mifgsm": signs("LinfMomentumIterativeFastGradientMethod", steps=10, momentum=0.2),
+        "pgd": create("pgd", margin=margin, searches=1),
+        "foolbox-pgd": signs("LinfPGD", steps=40, rel_stepsize=1 / 6),
     }
 
 
@@ -95,8 +88,8 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["median", "resize", "awgn"])
     parser.add_argument("--margins", nargs="+", type=float, default=[0, 10])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32, 500])
-    parser.add_argument("--contests", nargs="+", choices=contests(0), default=["l2", "signs"])
-    parser.add_argument("--singles", type=int, default=3, help="patches attacked at batch 1")
+    parser.add_argument("--attacks", nargs="+", choices=contenders(0), default=[*contenders(0)])
+    parser.add_argument("--singles", type=int, default=4, help="patches attacked at batch 1")
     parser.add_argument("--memory", action="store_true", help="measure only JSMA's memory")
     parser.add_argument("--device")
     options = parser.parse_args()
@@ -110,11 +103,11 @@ def main() -> None:
         data = dataset_for(detector, options.photos, **TEST_ONLY)
         test = unseen_test_patches([detector], data, quiet=True)
         test = test[(rdfs.score(detector, test.images) > 0) & (test.labels == 1)]
-        for margin, batch, contest in product(options.margins, options.batches, options.contests):
+        for margin, batch in product(options.margins, options.batches):
             images = test.of_class(1, max(batch, options.singles)).images.to(device)
             create("pgd")(detector, images[:1], 1)
-            for name, attack in contests(margin)[contest].items():
-                start = time.perf_counter()
+            for name in options.attacks:
+                attack, start = contenders(margin)[name], time.perf_counter()
                 result = AttackResult.join(
                     [attack(detector, some, 1) for some in images.split(batch)]
                 )

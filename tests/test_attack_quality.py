@@ -212,3 +212,15 @@ def test_the_integer_attack_does_not_run_away_on_a_detector_of_noise(photos):
     patches = rdfs.PatchDataset(photos, "awgn", split={"test": "img3.png"}).test.of_class(1, 6)
     result = create("integer", margin=10)(detector, patches.images, patches.labels)
     assert result.success_rate == 1 and result.median_psnr > 50
+
+
+def test_the_integer_attack_keeps_up_with_cw_where_gradients_disagree(photos):
+    detector = rdfs.load("bsnet-resize")
+    patches = rdfs.PatchDataset(photos, "resize", split=(0, 0, 1)).test.of_class(1, 6)
+    ours, cw = (create(n, margin=10)(detector, patches.images, 1) for n in ("integer", "cw"))
+    assert ours.success_rate == 1 and (cw.psnr - ours.psnr)[cw.success].mean() < 0.3
+
+
+def test_pgd_soon_leaves_a_ball_that_cannot_reach_the_margin():
+    result = create("pgd", margin=1000, epsilon=0.01, searches=0)(linear(5)[0], GREY, 0)
+    assert not result.success and result.queries <= 3

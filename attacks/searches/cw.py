@@ -8,6 +8,7 @@ from torch import Tensor
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem, has_direction, per_image
 from rdfs.attacks.result import squared_error
+from rdfs.attacks.searches.active import Active
 from rdfs.attacks.searches.bracket import bracket
 from rdfs.settings import Count, Positive
 
@@ -15,7 +16,7 @@ from rdfs.settings import Count, Positive
 _CENTRE, _HALF_RANGE = 127.5, 128.0
 _BETAS = (0.8, 0.999)
 # Once a sample has reached the margin its steps shrink, so that it settles on the boundary.
-_DECAY, _LAST_PACE = 0.98, 0.06
+_FIRST_PACE, _DECAY, _LAST_PACE = 0.5, 0.97, 0.06
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,40 +51,41 @@ class CarliniWagner(Attack):
         )
 
     def _minimise(self, problem: Problem, constant: Tensor, rows: Tensor) -> Tensor:
-        everyone, reached = rows, torch.zeros_like(problem.rows, dtype=torch.bool)
+        reached = torch.zeros_like(problem.rows, dtype=torch.bool)
         position = ((problem.originals[rows] - _CENTRE) / _HALF_RANGE).atanh()
-        mean, power = torch.zeros_like(position), torch.zeros_like(position)
-        lowest, stale = torch.full_like(constant, torch.inf), torch.zeros_like(rows)
-        pace = torch.ones_like(constant)
+        active = Active(
+            rows=rows,
+            constant=constant,
+            position=position,
+            mean=torch.zeros_like(position),
+            power=torch.zeros_like(position),
+            lowest=torch.full_like(constant, torch.inf),
+            stale=torch.zeros_like(rows),
+            pace=torch.ones_like(constant),
+        )
         for step in range(1, self.steps + 1):
-            squashed, originals = position.tanh(), problem.originals[rows]
+            squashed, originals = active.position.tanh(), problem.originals[active.rows]
             images = _CENTRE + _HALF_RANGE * squashed
             files = images.round().clamp_(0, 255)
-            margins, gradients = problem.gradient(files, rows)
-            far_enough = problem.record(files, rows, margins)
-            reached[rows] |= far_enough
+            margins, gradients = problem.gradient(files, active.rows)
+            far_enough = problem.record(files, active.rows, margins)
+            reached[active.rows] |= far_enough
 
-            shortfall = (problem.needed[rows] - margins).where(~far_enough, 0)
-            loss = squared_error(files, originals) + constant * shortfall
-            stale = (stale + 1).where(~(loss < lowest), 0)
-            lowest = torch.fmin(lowest, loss)
+            shortfall = (problem.needed[active.rows] - margins).where(~far_enough, 0)
+            loss = squared_error(files, originals) + active.constant * shortfall
+            active.stale = (active.stale + 1).where(~(loss < active.lowest), 0)
+            active.lowest = torch.fmin(active.lowest, loss)
 
-            slope = 2 * (images - originals) - per_image(constant * ~far_enough) * gradients
+            slope = 2 * (images - originals) - per_image(active.constant * ~far_enough) * gradients
             slope *= 1 - squashed.square()
-            mean.lerp_(slope, 1 - _BETAS[0])
-            power.lerp_(slope.square(), 1 - _BETAS[1])
-            scale = (power / (1 - _BETAS[1] ** step)).sqrt_().add_(1e-8)
-            pace = (pace * _DECAY).where(reached[rows], pace)
-            position -= (
-                per_image(pace * self.learning_rate / (1 - _BETAS[0] ** step)) * mean / scale
-            )
+            active.mean.lerp_(slope, 1 - _BETAS[0])
+            active.power.lerp_(slope.square(), 1 - _BETAS[1])
+            scale = (active.power / (1 - _BETAS[1] ** step)).sqrt_().add_(1e-8)
+            slower = (active.pace * _DECAY).clamp(max=_FIRST_PACE)
+            active.pace = slower.where(reached[active.rows], active.pace)
+            size = active.pace * self.learning_rate / (1 - _BETAS[0] ** step)
+            active.position -= per_image(size) * active.mean / scale
 
-            stay = (stale < self.patience) & (pace > _LAST_PACE)
-            if not stay.any():
+            if not active.keep((active.stale < self.patience) & (active.pace > _LAST_PACE)):
                 break
-            if not stay.all():
-                state = (rows, constant, position, mean, power, lowest, stale, pace)
-                rows, constant, position, mean, power, lowest, stale, pace = (
-                    t[stay] for t in state
-                )
-        return reached[everyone]
+        return reached[rows]

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem
-from rdfs.attacks.searches.sign_steps import budget_radius, sign_steps
+from rdfs.attacks.problem import Problem, has_direction
+from rdfs.attacks.searches.active import Active
 from rdfs.settings import Count, NonNegative, Share
 
 
@@ -29,16 +30,43 @@ class IFGSM(Attack):
     def search(self, problem: Problem) -> None:
         rows = problem.rows
         if problem.budget:
-            radius = budget_radius(problem)
-            step = 2.5 * radius / self.steps
-            sign_steps(problem, rows, problem.originals, step, radius, self.steps, self.momentum)
+            radius = problem.budget.radius(problem.originals[0].numel())
+            self._walk(problem, rows, 2.5 * radius / self.steps, radius)
             return
         for multiple in range(1, max(1, round(self.largest_step / self.grid)) + 1):
-            step = torch.full_like(problem.needed[rows], 255 * self.grid * multiple)
-            start, radius = problem.originals[rows], step * self.steps
-            rows = rows[~sign_steps(problem, rows, start, step, radius, self.steps, self.momentum)]
+            step = 255 * self.grid * multiple
+            rows = rows[~self._walk(problem, rows, step, step * self.steps)]
             if not len(rows):
                 break
+
+    def _walk(self, problem: Problem, rows: Tensor, step: float, radius: float) -> Tensor:
+        """Walk from the originals, within `radius` of them. Returns which rows went far enough.
+
+        The iterates are real-valued, as in the papers. Each that its gradient expects to reach
+        the margin is tried rounded, and a sample leaves once the rounded image does.
+        """
+        reached = torch.zeros_like(problem.rows, dtype=torch.bool)
+        start = problem.originals[rows]
+        active = Active(rows=rows, images=start, velocity=torch.zeros_like(start))
+        for _ in range(self.steps):
+            last, originals = active.images, problem.originals[active.rows]
+            margins, gradients = problem.gradient(last, active.rows)
+            length = gradients.abs().mean(dim=(1, 2, 3), keepdim=True).clamp(min=1e-30)
+            active.velocity = self.momentum * active.velocity + gradients / length
+            changes = (last + step * active.velocity.sign() - originals).clamp_(-radius, radius)
+            active.images = (originals + changes).clamp_(0, 255)
+
+            trying = (changes.abs() > 0.5).flatten(1).any(dim=1)
+            if not problem.budget:
+                expected = margins + (gradients * (active.images - last)).sum(dim=(1, 2, 3))
+                trying &= expected > problem.needed[active.rows]
+            tried = active.rows[trying]
+            reached[tried] = problem.attempt(active.images[trying], tried)
+            # Under a budget there is always more margin to gain.
+            wanting = ~reached[active.rows] | bool(problem.budget)
+            if not active.keep(wanting & has_direction(gradients)):
+                break
+        return reached[rows]
 
 
 @dataclass(frozen=True, kw_only=True)

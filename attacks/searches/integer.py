@@ -8,14 +8,19 @@ from torch import Tensor
 from rdfs.attacks.base import Attack
 from rdfs.attacks.budget import round_within
 from rdfs.attacks.problem import Problem, has_direction, per_image
+from rdfs.attacks.searches.active import Active
 from rdfs.settings import Count
 
 # The allowance may double in the first steps, and later change by this share a step.
 _FREE_STEPS, _TRUST = 5, 0.3
+# The first allowance: a little over what the gradient promises, and 60 dB at most.
+_FIRST_GUESS, _FIRST_SHARE = 1.3, 1 / 16
 _CREEP = 0.02
-_LEAST_UPDATE = 0.05
-# A gain smaller than this share of the squared error (0.02 dB) is no reason to go on.
-_PROGRESS = 0.005
+_LEAST_TURN = 0.02
+# A gain smaller than this share (0.09 dB of squared error) is no reason to go on.
+_PROGRESS = 0.02
+# Gradients that disagree with the direction leave more to gain: a step's wait for each 1%.
+_WAIT_FOR_DISCORD, _LONGEST_WAIT = 100, 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,74 +28,97 @@ class Integer(Attack):
     """Our own: searches directly among 8-bit images, for the least distortion in few steps.
 
     For a linear model, the best whole-valued change within a squared-error allowance is its
-    gradient, scaled and rounded. Each step makes that change afresh from a running mean of the
-    gradients, and corrects the allowance by Newton's method. As nothing is kept but the mean,
-    no early choice of pixel can trap the search.
+    gradient, scaled and rounded. Each step turns a direction towards the gradient, by a falling
+    angle, makes that change afresh from it, and corrects the allowance by Newton's method. As
+    nothing is kept but the direction, no early choice of pixel can trap the search.
 
     Attributes:
         steps: the most gradients for one sample.
-        patience: a solved sample leaves after this many steps without progress.
+        patience: a solved sample leaves after this many steps without progress. One whose
+            gradients disagree, or that has a budget, waits for up to 25 if that is more.
     """
 
     steps: Count = 300
-    patience: Count = 10
+    patience: Count = 2
 
     def search(self, problem: Problem) -> None:
-        rows, files = problem.rows, problem.originals
-        direction, allowance = torch.zeros_like(files), torch.zeros_like(problem.needed)
-        best, stale = torch.full_like(allowance, torch.inf), torch.zeros_like(rows)
-        highest = -best
+        zeros = torch.zeros_like(problem.needed)
+        active = Active(
+            rows=problem.rows,
+            files=problem.originals,
+            direction=torch.zeros_like(problem.originals),
+            slope=zeros,
+            allowance=zeros,
+            highest=zeros - torch.inf,
+            lowest_cost=zeros + torch.inf,
+            stale=zeros,
+            discord=zeros,
+        )
         for step in range(self.steps):
-            margins, gradients = problem.gradient(files, rows)
-            problem.record(files, rows, margins)
-            originals, solved = problem.originals[rows], problem.solved[rows]
+            rows, originals = active.rows, problem.originals[active.rows]
+            margins, gradients = problem.gradient(active.files, rows)
+            problem.record(active.files, rows, margins)
+            solved = problem.solved[rows]
 
-            direction.lerp_(gradients, max(_LEAST_UPDATE, 1 / (1 + step / 2)))
-            free = direction * (originals != torch.where(direction > 0, 255, 0))
+            # A plain mean of gradients that cancel is short, and the next would swing it round.
+            turn = _LEAST_TURN + 1 / (step + 0.5)
+            pull = _unit(gradients)
+            active.direction = _unit(active.direction + turn * pull)
+            along, cosine = ((g * active.direction).sum(dim=(1, 2, 3)) for g in (gradients, pull))
+            active.slope = active.slope.lerp(along, max(0.05, 1 / (1 + step / 2)))
+            active.discord = active.discord.lerp(1 - cosine, max(0.2, 1 / max(step, 1)))
+            free = active.direction * (originals != torch.where(active.direction > 0, 255, 0))
+
             if problem.budget:
-                allowance = allowance.fill_(
-                    problem.budget.squared_error * min(1, (step + 1) / _FREE_STEPS)
-                )
-                cost = -problem.best_margin[rows]
+                share = min(1, (step + 1) / _FREE_STEPS)
+                active.allowance = torch.full_like(margins, share * problem.budget.squared_error)
+                cost, wait = -problem.best_margin[rows], torch.full_like(margins, _LONGEST_WAIT)
             else:
                 shortfall = (problem.needed[rows] - margins).nan_to_num(0)
-                wanted = _corrected(allowance, shortfall, free, files - originals, solved, step)
+                price = _price(free, active.files - originals) * active.slope.abs()
+                wanted = _corrected(active, shortfall / price.clamp(min=1e-30), solved, step)
                 # Where more change gave less margin, the direction is at fault and not the size.
-                held = ~solved & (margins <= highest)
-                allowance = torch.where(held, allowance * (1 + _CREEP), wanted)
-                highest = torch.fmax(highest, margins)
+                held = ~solved & (margins <= active.highest)
+                active.allowance = torch.where(held, active.allowance * (1 + _CREEP), wanted)
+                active.highest = torch.fmax(active.highest, margins)
                 cost = problem.best_error[rows]
-            progress = (cost + _PROGRESS * cost.abs() < best) | ~solved
-            best, stale = cost.where(progress, best), (stale + 1) * ~progress
+                wait = (_WAIT_FOR_DISCORD * active.discord).clamp(max=_LONGEST_WAIT)
 
-            stay = (stale < self.patience) & has_direction(free)
-            if not stay.any():
-                break
-            if not stay.all():
-                state = (rows, originals, direction, free, allowance, best, stale, highest)
-                rows, originals, direction, free, allowance, best, stale, highest = (
-                    t[stay] for t in state
-                )
+            progress = (cost + _PROGRESS * cost.abs() < active.lowest_cost) | ~solved
+            active.lowest_cost = cost.where(progress, active.lowest_cost)
+            active.stale = (active.stale + 1) * ~progress
+            stay = (active.stale < wait.clamp(min=self.patience)) & has_direction(free)
+
             reach = problem.budget.largest_change if problem.budget else 255
-            files = originals + _best_change(free, allowance, originals, reach)
+            active.files = originals + _best_change(free, active.allowance, originals, reach)
+            if not active.keep(stay):
+                break
 
 
-def _corrected(
-    allowance: Tensor, shortfall: Tensor, slopes: Tensor, changes: Tensor, solved: Tensor, step: int
-) -> Tensor:
-    """The squared error that should just reach the margin, at the price of the next best move."""
-    price = (slopes.abs() / (2 * changes.abs() + 1)).flatten(1).amax(dim=1).clamp(min=1e-30)
-    area = slopes.shape[1:].numel()
+def _unit(images: Tensor) -> Tensor:
+    # By the peak first, as the squares of a faint gradient underflow.
+    images = images / per_image(images.flatten(1).abs().amax(dim=1).clamp(min=1e-37))
+    return images / per_image(images.flatten(1).norm(dim=1).clamp(min=1))
+
+
+def _price(slopes: Tensor, changes: Tensor) -> Tensor:
+    """What the next best move of one level gains, for each unit of squared error."""
+    return (slopes.abs() / (2 * changes.abs() + 1)).flatten(1).amax(dim=1)
+
+
+def _corrected(active: Active, missing: Tensor, solved: Tensor, step: int) -> Tensor:
+    """The allowance that should just reach the margin, if it lacks `missing` at today's price."""
+    allowance, area = active.allowance, active.files[0].numel()
     if step == 0:
-        return (0.7 * shortfall / price).clamp(1, area)
+        return (_FIRST_GUESS * missing).clamp(max=_FIRST_SHARE * area).clamp(min=1)
     limit = (allowance * (1 if step < _FREE_STEPS else _TRUST)).clamp(min=1)
-    # An unsolved sample grows ever faster, so it cannot creep up on the margin for good.
-    floor = torch.where(solved, -limit, allowance * min(0.005 * step, _TRUST))
-    return (allowance + (shortfall / price).clamp(floor, limit)).clamp(1, area * 255**2)
+    # An unsolved sample always grows, so it cannot creep up on the margin for good.
+    floor = torch.where(solved, -limit, _CREEP * allowance)
+    return (allowance + missing.clamp(floor, limit)).clamp(1, area * 255**2)
 
 
 def _best_change(slopes: Tensor, allowance: Tensor, originals: Tensor, reach: int) -> Tensor:
-    peak = slopes.flatten(1).abs().amax(dim=1)
+    peak = slopes.flatten(1).abs().amax(dim=1).clamp(min=1e-30)
     # At this scale the steepest pixel alone would overspend.
     generous = slopes / per_image(peak) * per_image(allowance.sqrt() + 1)
     all_fit = per_image(allowance >= slopes[0].numel() * reach**2)

@@ -6,22 +6,29 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem, per_image
+from rdfs.attacks.problem import Problem, has_direction, per_image
+from rdfs.attacks.searches.active import Active
 from rdfs.attacks.searches.bracket import bracket
-from rdfs.attacks.searches.sign_steps import budget_radius, sign_steps
 from rdfs.settings import Count, Share, Whole
 
 # A radius up to half a grey level rounds to no change, so the search is on the excess.
 _UNSEEN, _FIRST_EXCESS = 0.5, 0.1
+# A step that loses margin makes the next ones shorter, down to a share of the first.
+_SHRINK, _SHORTEST = 0.7, 1 / 8
+# The gradients at the random start say little of what the ball holds.
+_STEPS_BEFORE_GIVING_UP = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class PGD(Attack):
     """Sign steps from a random start inside the smallest L∞ ball that reaches the margin.
 
+    The model sees each iterate rounded to 8 bits. A sample leaves a ball as soon as it reaches
+    the margin, or its gradient promises too little even at the best corner within reach.
+
     Attributes:
         epsilon: the largest radius, on the scale of [0, 1].
-        step: the step at that radius. It shrinks with the radius.
+        step: the first step at that radius. It shrinks with the radius.
         searches: the radii that are tried from the first that works, that one included. With 0
             the radius is fixed at `epsilon`.
     """
@@ -38,13 +45,11 @@ class PGD(Attack):
         noise = noise.to(problem.originals.device)
 
         def within(radius: Tensor, rows: Tensor) -> Tensor:
-            start = problem.originals[rows] + per_image(radius) * noise
-            step = radius * self.step / self.epsilon
-            return sign_steps(problem, rows, start, step, radius, self.steps)
+            return self._walk(problem, rows, per_image(radius), noise)
 
         largest = torch.full_like(problem.needed, 255 * self.epsilon)
         if problem.budget:
-            within(budget_radius(problem), problem.rows)
+            within(torch.full_like(largest, problem.budget.radius(noise.numel())), problem.rows)
         elif not self.searches:
             within(largest, problem.rows)
         else:
@@ -56,3 +61,35 @@ class PGD(Attack):
                 bisections=self.searches - 1,
                 growth=3,
             )
+
+    def _walk(self, problem: Problem, rows: Tensor, radius: Tensor, noise: Tensor) -> Tensor:
+        """Returns which rows went far enough."""
+        reached = torch.zeros_like(problem.rows, dtype=torch.bool)
+        originals, step = problem.originals[rows], radius * self.step / self.epsilon
+        active = Active(
+            rows=rows,
+            images=(originals + radius * noise).clamp(0, 255),
+            lower=(originals - radius).clamp(min=0),
+            upper=(originals + radius).clamp(max=255),
+            step=step,
+            shortest=_SHORTEST * step,
+            margins=torch.full_like(problem.needed[rows], -torch.inf),
+        )
+        for number in range(self.steps + 1):
+            files = problem.as_files(active.images, active.rows)
+            margins, gradients = problem.gradient(files, active.rows)
+            reached[active.rows] = problem.record(files, active.rows, margins)
+
+            shorter = (_SHRINK * active.step).clamp(min=active.shortest)
+            active.step = shorter.where(per_image(margins < active.margins), active.step)
+            active.margins, move = margins, active.step * gradients.sign()
+            active.images = (active.images + move).clamp(active.lower, active.upper)
+
+            stay = ~reached[active.rows] & has_direction(gradients)
+            if number >= _STEPS_BEFORE_GIVING_UP and not problem.budget:
+                corner = (files + (self.steps - number) * move).clamp(active.lower, active.upper)
+                promised = margins + (gradients * (corner.round() - files)).sum(dim=(1, 2, 3))
+                stay &= promised > problem.needed[active.rows]
+            if not active.keep(stay):
+                break
+        return reached[rows]

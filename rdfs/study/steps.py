@@ -13,7 +13,7 @@ from rdfs.progress import log
 from rdfs.tensor_files import fingerprint, read_tensors, write_tensors
 
 # Raise this when a change to rdfs alters what a step computes.
-_REVISION = 1
+_REVISION = 2
 
 
 @dataclass(frozen=True)
