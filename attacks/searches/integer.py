@@ -17,6 +17,8 @@ _FREE_STEPS, _TRUST = 5, 0.3
 _FIRST_GUESS, _FIRST_SHARE = 1.3, 1 / 16
 _CREEP = 0.02
 _LEAST_TURN = 0.02
+# After this many steps on a plateau, wide turns begin again, and throw the direction off it.
+_RESTART = 30
 # A gain smaller than this share (0.09 dB of squared error) is no reason to go on.
 _PROGRESS = 0.02
 # Gradients that disagree with the direction leave more to gain: a step's wait for each 1%.
@@ -38,7 +40,7 @@ class Integer(Attack):
             gradients disagree, or that has a budget, waits for up to 25 if that is more.
     """
 
-    steps: Count = 300
+    steps: Count = 500
     patience: Count = 2
 
     def search(self, problem: Problem) -> None:
@@ -53,6 +55,8 @@ class Integer(Attack):
             lowest_cost=zeros + torch.inf,
             stale=zeros,
             discord=zeros,
+            age=zeros,
+            stuck=zeros,
         )
         for step in range(self.steps):
             rows, originals = active.rows, problem.originals[active.rows]
@@ -61,7 +65,8 @@ class Integer(Attack):
             solved = problem.solved[rows]
 
             # A plain mean of gradients that cancel is short, and the next would swing it round.
-            turn = _LEAST_TURN + 1 / (step + 0.5)
+            turn = per_image(_LEAST_TURN + 1 / (active.age + 0.5))
+            active.age = active.age + 1
             pull = _unit(gradients)
             active.direction = _unit(active.direction + turn * pull)
             along, cosine = ((g * active.direction).sum(dim=(1, 2, 3)) for g in (gradients, pull))
@@ -77,10 +82,12 @@ class Integer(Attack):
                 shortfall = (problem.needed[rows] - margins).nan_to_num(0)
                 price = _price(free, active.files - originals) * active.slope.abs()
                 wanted = _corrected(active, shortfall / price.clamp(min=1e-30), solved, step)
-                # Where more change gave less margin, the direction is at fault and not the size.
-                held = ~solved & (margins <= active.highest)
+                # Where more change gains no margin, the direction is at fault and not the size.
+                held = ~solved & (margins <= active.highest + _PROGRESS * shortfall)
                 active.allowance = torch.where(held, active.allowance * (1 + _CREEP), wanted)
                 active.highest = torch.fmax(active.highest, margins)
+                active.stuck = (active.stuck + 1) * held
+                active.age = active.age.where(active.stuck % _RESTART != _RESTART - 1, 0)
                 cost = problem.best_error[rows]
                 wait = (_WAIT_FOR_DISCORD * active.discord).clamp(max=_LONGEST_WAIT)
 
