@@ -20,6 +20,7 @@ from rdfs.devices import batch_size_for, device_of, exact_evaluation, seeded, wi
 from rdfs.errors import require
 from rdfs.progress import progress
 from rdfs.settings import Count, NonNegative, Positive, Share, Whole
+from rdfs.whole_images import Images, WholeImages
 
 # Room above the margin, relative to the logits, for other batches' and devices' rounding.
 _SLACK = 1e-3
@@ -65,7 +66,7 @@ class Attack(ABC):
     def __call__(
         self,
         model: nn.Module,
-        images: Tensor | ArrayLike,
+        images: Images | ArrayLike,
         labels: Tensor | ArrayLike,
         target: Tensor | ArrayLike | None = None,
     ) -> AttackResult:
@@ -73,10 +74,13 @@ class Attack(ABC):
 
         Args:
             images: N×C×H×W, uint8 or float in [0, 1]. The result lies on their device.
+                A data set's whole images, which differ in size, will do too.
             labels: the true classes.
             target: the classes to reach. Without it, any wrong class will do.
         """
         require(isinstance(model, nn.Module), "the model must be a torch.nn.Module")
+        if isinstance(images, WholeImages):
+            return self._one_by_one(model, images, labels, target)
         with with_gradients():
             pixels = as_pixels(images)
             device = device_of(model, default=pixels.device)
@@ -88,6 +92,21 @@ class Attack(ABC):
                 return AttackResult.empty(pixels)
             with exact_evaluation(model), seeded(self.seed, device):
                 return self._attack_all(model, pixels, torch.stack(classes, dim=1))
+
+    def _one_by_one(
+        self,
+        model: nn.Module,
+        images: WholeImages,
+        labels: Tensor | ArrayLike,
+        target: Tensor | ArrayLike | None,
+    ) -> AttackResult:
+        classes = as_classes("labels", labels, len(images))
+        targets = None if target is None else as_classes("target", target, len(images))
+        parts = [
+            self(model, image, classes[row], None if targets is None else targets[row])
+            for row, image in enumerate(progress(images, "attacking", "image"))
+        ]
+        return AttackResult.join(parts, whole=True)
 
     def _wrapped(self, model: nn.Module) -> nn.Module:
         if self.diversity:

@@ -8,6 +8,7 @@ from rdfs.attacks.foolbox_adapter import PREFIX, FoolboxAttack
 from rdfs.attacks.searches.blackbox import BlackBox
 from rdfs.attacks.searches.cw import CarliniWagner
 from rdfs.attacks.searches.fgsm import FGSM
+from rdfs.attacks.searches.greedy import Pixel
 from rdfs.attacks.searches.ifgsm import IFGSM, MIFGSM
 from rdfs.attacks.searches.integer import Integer
 from rdfs.attacks.searches.jsma import JSMA
@@ -16,6 +17,9 @@ from rdfs.attacks.searches.pgd import PGD
 from rdfs.errors import look_up, require
 from rdfs.plugins import import_reference, is_reference
 from rdfs.settings import build
+
+# The name of `FeatureDescent` in a study.
+FEATURES = "features"
 
 ATTACKS: dict[str, type[Attack]] = {
     "fgsm": FGSM,
@@ -26,6 +30,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "jsma": JSMA,
     "lbfgs": LBFGS,
     "integer": Integer,
+    "pixel": Pixel,
     "blackbox": BlackBox,
 }
 
@@ -36,6 +41,9 @@ def create(name: str, /, **settings: Any) -> Attack:
     >>> create("cw", margin=10).margin
     10.0
     """
+    require(
+        name != FEATURES, f"the attack {name!r} makes no image; use it in a study, or try 'pixel'"
+    )
     if name.startswith(PREFIX):
         ours = {field.name for field in fields(FoolboxAttack)}
         options = {key: settings.pop(key) for key in list(settings) if key not in ours}

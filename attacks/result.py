@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from rdfs.whole_images import WholeImages
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,7 @@ class AttackResult:
 
     Attributes:
         images: uint8. A sample that failed, or was misclassified already, keeps its original.
-            Under a budget, a failed sample keeps the best attempt.
+            Under a budget, a failed sample keeps the best attempt. `WholeImages` if those came in.
         success: the model was right before, and now errs by more than the margin.
         misclassified: the model was wrong before the attack, so the sample was left alone.
         psnr: in dB, against the original. It is infinite where nothing changed.
@@ -24,7 +27,7 @@ class AttackResult:
         queries: how often the search ran the model on the sample.
     """
 
-    images: Tensor
+    images: Any
     success: Tensor
     misclassified: Tensor
     psnr: Tensor
@@ -51,8 +54,26 @@ class AttackResult:
         return cls(images, none.bool(), none.bool(), none, none, none, none.long())
 
     @classmethod
-    def join(cls, parts: Sequence["AttackResult"]) -> "AttackResult":
-        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+    def join(cls, parts: Sequence["AttackResult"], *, whole: bool = False) -> "AttackResult":
+        """With `whole`, each part is one image, and their sizes may differ."""
+        parts = parts or [cls.empty(torch.empty(0))]
+        images, *measures = ([getattr(part, f.name) for part in parts] for f in fields(cls))
+        joined = WholeImages.of(filter(len, images)) if whole else torch.cat(images)
+        return cls(joined, *map(torch.cat, measures))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Flat enough for a safetensors file."""
+        tensors = dict(vars(self))
+        if isinstance(self.images, WholeImages):
+            tensors |= {f"image{row}": each for row, each in enumerate(tensors.pop("images"))}
+        return tensors
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Any]) -> "AttackResult":
+        if "images" not in tensors:
+            rows = range(len(tensors["success"]))
+            tensors["images"] = WholeImages.of(tensors.pop(f"image{row}") for row in rows)
+        return cls(**tensors)
 
 
 def squared_error(images: Tensor, originals: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rdfs.devices import device_of
 from rdfs.errors import ModelError, UsageError, require
 from rdfs.files import PathLike
+from rdfs.models.classical.registry import CLASSICAL
 from rdfs.models.info import CUSTOM, FORMAT_VERSION, DetectorInfo
 from rdfs.tensor_files import write_tensors
 
@@ -48,21 +49,30 @@ class Detector(nn.Module):
         self.head = ThresholdedHead(head).to(device_of(head, default=device_of(features)))
         self.info = info
 
+    @property
+    def is_classical(self) -> bool:
+        """Hand-made features, which exist for an image of any size."""
+        return self.info.architecture in CLASSICAL
+
     def forward(self, images: Tensor) -> Tensor:
         size = self.info.patch_size
         fits = images.shape[1:] == (1, size, size) or self.info.architecture == CUSTOM
+        if self.is_classical:
+            fits = images.ndim == 4 and images.shape[1] == 1
         if not (fits and images.is_floating_point()):
+            shape = "H×W images" if self.is_classical else f"{size}×{size} patches"
             raise UsageError(
-                f"this detector takes float N×1×{size}×{size} patches in [0, 1], "
+                f"this detector takes float N×1×{shape} in [0, 1], "
                 f"not {images.dtype} of shape {tuple(images.shape)}"
             )
         return self.head(self.features(images.to(self.head.threshold.device)))
 
     def save(self, path: PathLike, *, force: bool = False, half: bool = False) -> None:
-        """Write one safetensors file. `half` stores the large tensors in float16.
+        """Write one safetensors file. `half` stores a network's large tensors in float16.
 
         A protected detector's weights reveal its key's selection, so its file gets mode 0600.
         """
+        half = half and not self.is_classical
         tensors = {
             name: tensor.half()
             if half and tensor.is_floating_point() and tensor.numel() >= _HALVED_FROM

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,11 @@ class HeadBank(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.score_standardised((self.select(features) - self.mean) / self.scale)
 
+    @property
+    def rows_at_once(self) -> int:
+        widest = max(weight.shape[1] for weight in self.weights)
+        return max(64, 8_000_000 // (len(self.indices) * widest))
+
     def select(self, features: Tensor) -> Tensor:
         """Each key's features, as keys×N×K."""
         # Rows of the transpose are copied whole, which is far quicker than picking columns.
@@ -53,3 +59,9 @@ class KeyedHead(HeadBank):
 
     def forward(self, features: Tensor) -> Tensor:
         return super().forward(features)[0]
+
+
+def score_heads(heads: Any, features: Tensor) -> Tensor:
+    """The scores of N×features by every head of a bank, dense or classical, as keys×N."""
+    with torch.no_grad():
+        return torch.cat([heads(some) for some in features.split(heads.rows_at_once)], dim=1)

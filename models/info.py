@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from rdfs.tiling import WHOLE
+
 FORMAT_VERSION = 1
 CUSTOM = "custom"
 
@@ -38,7 +40,7 @@ class DetectorInfo:
     architecture: str = CUSTOM
     settings: dict[str, Any] = field(default_factory=dict)
     preset: str = "compact"
-    patch_size: Annotated[int, Field(ge=1, le=1024)] = 64
+    patch_size: Annotated[int, Field(ge=WHOLE, le=1024)] = 64
     protection: Protection | None = None
     whole_image: WholeImage = WholeImage()
     task: str | None = None

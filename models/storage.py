@@ -11,12 +11,16 @@ from rdfs import checkpoints
 from rdfs.devices import DeviceLike, fast_layout, pick_device, with_gradients
 from rdfs.errors import InputError, UsageError, unknown_name
 from rdfs.files import PathLike
+from rdfs.models.classical.learner import FittedHead
+from rdfs.models.classical.registry import CLASSICAL
 from rdfs.models.detector import Detector, wrap
 from rdfs.models.heads import KeyedHead
 from rdfs.models.info import CUSTOM, FORMAT_VERSION, DetectorInfo
 from rdfs.models.registry import assemble, create
 from rdfs.settings import build
 from rdfs.tensor_files import read_tensors
+
+_HEAD = "head.layers."
 
 
 def load(
@@ -34,7 +38,7 @@ def load(
     with with_gradients():
         tensors, header = read_tensors(path)
         info = _read_info(path, header)
-        detector = _skeleton(path, info, model)
+        detector = _skeleton(path, info, model, tensors)
         _fill(path, detector, tensors)
         if info.architecture != CUSTOM:
             detector.to(memory_format=fast_layout(target))  # type: ignore[call-overload]
@@ -67,7 +71,9 @@ def _read_info(path: Path, header: dict[str, Any]) -> DetectorInfo:
         raise InputError(f"cannot load {path}: {error}") from None
 
 
-def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> Detector:
+def _skeleton(
+    path: Path, info: DetectorInfo, model: nn.Module | str | None, tensors: dict[str, Tensor]
+) -> Detector:
     """The right layers. Ours are on the meta device, so metadata cannot claim memory."""
     if info.architecture == CUSTOM:
         if model is None:
@@ -78,6 +84,8 @@ def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> 
         detector = create(model) if isinstance(model, str) else copy.deepcopy(wrap(model))
     else:
         try:
+            if info.architecture in CLASSICAL:
+                return _classical(info, tensors)
             with torch.device("meta"):
                 detector = assemble(info)
         except UsageError as error:
@@ -87,6 +95,13 @@ def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> 
             detector.head.layers = KeyedHead(info.protection.k, info.protection.hidden)
     detector.info = info
     return detector
+
+
+def _classical(info: DetectorInfo, tensors: dict[str, Tensor]) -> Detector:
+    """Its head has the sizes that fitting gave it, so it is made from the file's own tensors."""
+    family, learner = CLASSICAL[info.architecture].parts(info.settings)
+    own = {name.removeprefix(_HEAD): t for name, t in tensors.items() if name.startswith(_HEAD)}
+    return Detector(family.layer(), FittedHead(learner, own, family.count), info)
 
 
 def _fill(path: Path, detector: Detector, tensors: dict[str, Tensor]) -> None:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rdfs import attacks, checkpoints, models
+    from rdfs import attacks, checkpoints, models, theory
     from rdfs.data import PatchDataset, Patches
     from rdfs.devices import pick_device
     from rdfs.errors import InputError, ModelError, RdfsError, UsageError
@@ -42,6 +42,7 @@ __all__ = [
     "read_image",
     "run_study",
     "score",
+    "theory",
     "train",
     "transfer",
     "wrap",

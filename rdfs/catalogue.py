@@ -6,7 +6,7 @@ from typing import Any
 from rdfs import checkpoints
 from rdfs.attacks import ATTACKS
 from rdfs.manipulations import MANIPULATIONS
-from rdfs.models import ARCHITECTURES
+from rdfs.models import ARCHITECTURES, CLASSICAL
 from rdfs.rates import Rate
 
 
@@ -14,7 +14,8 @@ def catalogue() -> dict[str, dict[str, Any]]:
     """The pretrained detectors with their cards; and a line on each network, task and attack."""
     return {
         "checkpoints": checkpoints.cards(),
-        "models": {name: _summary(kind) for name, kind in ARCHITECTURES.items()},
+        "models": {name: _summary(kind) for name, kind in ARCHITECTURES.items()}
+        | {name: each.summary for name, each in CLASSICAL.items()},
         "tasks": {
             name: f"{m.setting.meaning}; default {m.setting.default:g}"
             for name, m in MANIPULATIONS.items()

@@ -15,6 +15,7 @@ from rdfs.progress import log
 from rdfs.rates import Rate, balanced_accuracy, rate
 from rdfs.scoring import score
 from rdfs.tasks import OperationLike, recorded
+from rdfs.tiling import WHOLE
 
 # Data set options for measuring on a whole folder.
 TEST_ONLY: dict[str, Any] = {"split": (0, 0, 1), "held_out_patches": 40_000}
@@ -67,8 +68,8 @@ def dataset_for(
         task = task or recorded(info.task, "--task")
         first = first or recorded(info.first, "--first")
         then = then or recorded(info.then, "--then")
-    size = detector.info.patch_size
-    return PatchDataset(images, task, first=first, then=then, patch_size=size, **options)
+    options.setdefault("patch_size", detector.info.patch_size)
+    return PatchDataset(images, task, first=first, then=then, **options)
 
 
 def summarise(scores: Tensor, patches: Patches, seen_images: int = 0) -> Evaluation:
@@ -105,10 +106,11 @@ def unseen_test_patches(
 
 
 def check_patch_size(detector: Detector, data: PatchDataset) -> None:
+    """A detector of whole images takes patches too, as they are small images."""
     require(
-        detector.info.patch_size == data.patch_size,
+        detector.info.patch_size in (WHOLE, data.patch_size),
         f"the detector takes patches of {detector.info.patch_size} pixels, "
-        f"but the data has {data.patch_size}; set patch_size to match",
+        f"but the data has {data.patch_size or 'whole images'}; set patch_size to match",
     )
 
 

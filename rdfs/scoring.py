@@ -1,16 +1,21 @@
 """Runs a network over many patches, in batches and in exact float32."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from rdfs.devices import batch_size_for, device_of, exact_evaluation
 from rdfs.progress import progress
+from rdfs.whole_images import Images
 
 
-def run_batched(module: nn.Module, images: Tensor, device: torch.device | None = None) -> Tensor:
+def run_batched(module: nn.Module, images: Images, device: torch.device | None = None) -> Tensor:
     """The module's outputs for uint8 N×C×H×W images, left on the module's device."""
     device = device or device_of(module)
-    batches = images.split(batch_size_for(device, images.shape[1:].numel()))
+    batches: Iterable[Tensor] = images
+    if isinstance(images, Tensor):
+        batches = images.split(batch_size_for(device, images.shape[1:].numel()))
     with torch.no_grad(), exact_evaluation(module):
         outputs = [
             module(batch.to(device) / 255) for batch in progress(batches, "scoring", "batch")
@@ -18,8 +23,11 @@ def run_batched(module: nn.Module, images: Tensor, device: torch.device | None =
     return torch.cat(outputs)
 
 
-def score(detector: nn.Module, images: Tensor) -> Tensor:
-    """Logit differences of uint8 N×1×P×P patches, on the CPU. Above zero is manipulated."""
+def score(detector: nn.Module, images: Images) -> Tensor:
+    """Logit differences of uint8 N×1×P×P patches or whole images, on the CPU.
+
+    Above zero is manipulated.
+    """
     logits = run_batched(detector, images).cpu()
     return logits[:, 1] - logits[:, 0]
 

@@ -1,7 +1,7 @@
-"""Random Deep Feature Selection: frozen convolutions, and a new head on a keyed subset."""
+"""Random (Deep) Feature Selection: frozen features, and a new head on a keyed subset."""
 
 import copy
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -13,11 +13,13 @@ from rdfs.errors import require
 from rdfs.evaluation import check_patch_size
 from rdfs.keys import Key, check_selection
 from rdfs.models import Detector, wrap
-from rdfs.models.heads import KeyedHead
+from rdfs.models.classical.learner import Learner
 from rdfs.models.info import Protection
+from rdfs.tiling import least_side
+from rdfs.training.features import CachedFeatures, cache_features, features_of
 from rdfs.training.finishing import check_false_alarms, finish
-from rdfs.training.heads import CachedFeatures, cache_features, features_of, fit_heads
-from rdfs.training.recipes import HeadRecipe, head_recipe
+from rdfs.training.heads import fit_heads, only_head
+from rdfs.training.recipes import AnyHeadRecipe, head_recipe
 
 
 def protect(
@@ -39,17 +41,17 @@ def protect(
     Args:
         preset: `"paper"` for the published head recipe. The default is the detector's own preset.
         false_alarms: set the threshold to this false-alarm rate on the validation images.
-        settings: fields of `HeadRecipe`, such as `hidden=(64,)`.
+        settings: fields of `HeadRecipe`, such as `hidden=(64,)`; or those of a classical head.
     """
     require(isinstance(key, Key), "key must be an rdfs.Key; see Key.generate and Key.load")
     require(seed >= 0, f"a seed is 0 or more, not {seed}")
     detector = wrap(detector)
     recipe = check_protection(detector, k, preset, false_alarms, settings)
     check_patch_size(detector, data)
-    protected = with_keyed_head(detector, k, recipe).to(pick_device(device))
-    fit_keyed_head(protected, cache_features(protected, data, recipe, seed), key, recipe, seed)
-    finish(protected, data, recipe, seed, false_alarms)
-    return protected
+    with with_gradients():
+        frozen = copy.deepcopy(detector).to(pick_device(device))
+    cached = cache_features(frozen, data, recipe, seed)
+    return protected_copy(frozen, data, cached, key, k, recipe, seed, false_alarms)
 
 
 def check_protection(
@@ -58,27 +60,35 @@ def check_protection(
     preset: str | None,
     false_alarms: float | None,
     settings: dict[str, Any],
-) -> HeadRecipe:
+) -> AnyHeadRecipe:
     """The recipe for `protect`, if its arguments are right. This needs no images."""
     check_selection(k, feature_count(detector))
     check_false_alarms(false_alarms)
     return head_recipe(replace(detector.info, preset=preset or detector.info.preset), settings)
 
 
-def with_keyed_head(detector: Detector, k: int, recipe: HeadRecipe) -> Detector:
-    """A frozen copy of the detector's features, under a keyed head that is yet to be fitted."""
-    with with_gradients():
+def protected_copy(
+    detector: Detector,
+    data: PatchDataset,
+    cached: CachedFeatures,
+    key: Key,
+    k: int,
+    recipe: AnyHeadRecipe,
+    seed: int,
+    false_alarms: float | None = None,
+) -> Detector:
+    """A frozen copy of the detector's features, under a head that is fitted on `cached`."""
+    if isinstance(recipe, Learner):
+        settings = detector.info.settings | asdict(recipe)
+        info = replace(detector.info, protection=Protection(k, ()), settings=settings)
+    else:
         info = replace(detector.info, protection=Protection(k, recipe.hidden))
+    with with_gradients():
+        head = only_head(fit_heads(cached, [key], k, recipe, seed))
         frozen = copy.deepcopy(detector.features).requires_grad_(False)
-        return Detector(frozen, KeyedHead(k, recipe.hidden), info).to(device_of(detector))
-
-
-def fit_keyed_head(
-    protected: Detector, cached: CachedFeatures, key: Key, recipe: HeadRecipe, seed: int
-) -> None:
-    assert protected.info.protection
-    heads = fit_heads(cached, [key], protected.info.protection.k, recipe, seed)
-    protected.head.layers.load_state_dict(heads.state_dict())
+        protected = Detector(frozen, head, info).to(device_of(detector))
+    finish(protected, data, recipe, seed, false_alarms)
+    return protected
 
 
 def feature_count(detector: Detector) -> int:
@@ -88,5 +98,5 @@ def feature_count(detector: Detector) -> int:
         "this network has no feature layer to select from; make it with "
         "rdfs.wrap(features=..., head=...)",
     )
-    size = detector.info.patch_size
+    size = least_side(detector.info.patch_size)
     return features_of(detector, torch.zeros(1, 1, size, size, dtype=torch.uint8)).shape[1]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from rdfs.errors import UsageError, unknown_name
 
@@ -15,6 +15,8 @@ Whole = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
+# Wherever a list is expected, one value will do.
+LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 def build(kind: type[T], values: Mapping[str, Any], where: str) -> T:

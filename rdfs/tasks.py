@@ -82,6 +82,16 @@ def recorded(name: str | None, option: str) -> str:
     return name
 
 
+def covers(wide: str, narrow: str) -> bool:
+    """Whether one step with a range, such as `median:3..7`, includes one such as `median:5`."""
+    (name, _, bounds), (other, _, value) = wide.partition(":"), narrow.partition(":")
+    try:
+        low, high = map(float, bounds.split(".."))
+        return name == other and low <= float(value) <= high
+    except ValueError:
+        return False
+
+
 def _one_of(text: str) -> Operation:
     options = [_single(option.strip()) for option in text.split("|")]
     return Operation(

@@ -51,7 +51,7 @@ def transfer(
     )
     fooled = {
         name: fooled_rate(
-            score(target, chosen.images), score(target, result.images), result, chosen
+            score(target, chosen.images), score(target, result.images), result.misclassified, chosen
         )
         for name, target in judges.items()
     }
@@ -70,9 +70,9 @@ def survival_rate(result: AttackResult, patches: Patches) -> Rate:
     return rate(result.survival.nan_to_num(), patches.names, counted)
 
 
-def fooled_rate(before: Tensor, after: Tensor, result: AttackResult, patches: Patches) -> Rate:
+def fooled_rate(before: Tensor, after: Tensor, source_wrong: Tensor, patches: Patches) -> Rate:
     """From a target's scores, N or keys×N. Counts where it and the source were right before."""
-    counted = is_right(before, patches) & ~result.misclassified
+    counted = is_right(before, patches) & ~source_wrong
     return rate(~is_right(after, patches), patches.names, counted)
 
 

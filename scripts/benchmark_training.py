@@ -18,7 +18,8 @@ from rdfs.data.pool import cut_crops
 from rdfs.devices import describe
 from rdfs.models.layers import PixelConv, dense_head
 from rdfs.training import HeadRecipe
-from rdfs.training.heads import cache_features, fit_heads
+from rdfs.training.features import cache_features
+from rdfs.training.heads import fit_heads
 from rdfs.training.recipes import network_recipe
 from rdfs.training.trainer import make_stepper
 from rdfs.training.tuning import tuned

@@ -34,6 +34,8 @@ class CheckpointRecipe:
 
     def dataset(self, folders: Mapping[str, Path], **changes: Any) -> rdfs.PatchDataset:
         settings: dict[str, Any] = {"task": self.task, "first": self.first, "then": self.then}
+        if self.model in rdfs.models.CLASSICAL:
+            settings["patch_size"] = "whole"
         split = (44, 4, 12) if list(self.draws) == ["camera"] else (75, 10, 15)
         paths = [folders[source] for source in self.draws]
         settings |= {"draws": list(self.draws.values()), "split": split}
@@ -41,6 +43,9 @@ class CheckpointRecipe:
 
     def train(self, data: rdfs.PatchDataset, device: str | None, path: Path) -> rdfs.Detector:
         """A GPU gets the trainer's own, longer recipe."""
+        if self.model in rdfs.models.CLASSICAL:
+            # With crops it judges patches too, so that it can meet the networks in a study.
+            return rdfs.train(self.model, data, patches=self.cpu_patches, crops=4, cost=10)
         short = {"patches": self.cpu_patches, "epoch": self.cpu_patches // 2}
         settings: dict = {} if rdfs.pick_device(device).type == "cuda" else short
         model = rdfs.load(path.with_stem(self.start)) if self.start else self.model
@@ -51,6 +56,7 @@ class CheckpointRecipe:
 
 # The camera set has few photos but large ones, and is the most like what users bring.
 _MIXED = {"ucid": 3, "camera": 16, "casia": 3}
+_SPAM_SOURCES = {"ucid": 1, "camera": 4}
 _JPEG = "none|none|none|jpeg:70..90|jpeg:85..100"
 # Other scales, softer optics and earlier compression, none of which is the manipulation.
 _HISTORY = (
@@ -94,4 +100,6 @@ RECIPES = {
     },
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
+    "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
+    "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

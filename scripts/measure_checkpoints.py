@@ -46,8 +46,7 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
         "first": detector.info.first,
         "then": detector.info.then,
         "data": ", ".join(SOURCES[source] for source in recipe.draws),
-        "recipe": f"{recipe.model}, {trained['patches']:,} patches, batch {trained['batch_size']}"
-        + ("" if trained["freeze_from"] < 1 else ", no freezing")
+        "recipe": f"{recipe.model}, {in_words(trained)}"
         + (f", starting from {recipe.start}" if recipe.start else ""),
         "accuracy": asdict(accuracy()),
         "after_jpeg_70": asdict(after_jpeg),
@@ -56,6 +55,13 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
         "limits": f"{after_jpeg.value:.1%} after JPEG 70; {weaker.value:.1%} on {other}; "
         + KNOWN_FAULTS.get(name, "not tested on denoised phone photos"),
     }
+
+
+def in_words(trained: dict[str, Any]) -> str:
+    if "kernel" in trained:
+        return f"{trained['kernel']} kernel, whole images and {trained['crops']} crops of each"
+    freezing = "" if trained["freeze_from"] < 1 else ", no freezing"
+    return f"{trained['patches']:,} patches, batch {trained['batch_size']}{freezing}"
 
 
 def table(cards: dict[str, dict[str, Any]]) -> str:

@@ -6,8 +6,10 @@ import torch
 from conftest import DEVICES, QUICK_HEADS
 
 import rdfs
+from rdfs.models.heads import score_heads
 from rdfs.training import HeadRecipe
-from rdfs.training.heads import CachedFeatures, fit_heads, score_heads
+from rdfs.training.features import CachedFeatures
+from rdfs.training.heads import fit_heads
 
 KEY = rdfs.Key(bytes(32))
 
@@ -62,14 +64,7 @@ def gaussian_features(device="cpu"):
         torch.randn(12_000, 41, generator=torch.Generator().manual_seed(0)) + 0.5 * labels[:, None]
     )
     values[:, 40] = 0
-    parts = (
-        values[:6000],
-        labels[:6000],
-        values[6000:],
-        labels[6000:],
-        values.mean(dim=0),
-        torch.ones(41),
-    )
+    parts = (values[:6000], labels[:6000], torch.arange(6000), values[6000:], labels[6000:])
     return CachedFeatures(*(part.to(device) for part in parts))
 
 

@@ -6,59 +6,37 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
-from rdfs.settings import Count, Share
-
-_SHARES = 12
-_SMALLEST_SHARE = 0.002
+from rdfs.attacks.searches.active import Active
+from rdfs.attacks.searches.greedy import Pixel
+from rdfs.settings import Count
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlackBox(Attack):
+class BlackBox(Pixel):
     """Needs only scores: tries each pixel at ±1, moves the best share of them, and repeats.
 
     Attributes:
         queries: the most images that the search may show the model, for each sample.
-        largest_share: of the pixels that one round moves. The smallest that will do is taken.
     """
 
     queries: Count = 100_000
-    largest_share: Share = 0.2
+    rounds: Count = 100_000
 
     needs_gradient: ClassVar[bool] = False
 
-    def search(self, problem: Problem) -> None:
-        for row in problem.rows.split(1):
-            self._attack_one(problem, row)
-
-    def _attack_one(self, problem: Problem, row: Tensor) -> None:
-        image = problem.originals[row]
-        margin = problem.margins(image, row)
-        generator = torch.Generator().manual_seed(self.seed)
-        shares = _SMALLEST_SHARE * (self.largest_share / _SMALLEST_SHARE) ** torch.linspace(
-            0, 1, _SHARES
-        )
-        counts = (shares * image.numel()).ceil().long().unique().tolist()
-        while (spare := (self.queries - int(problem.queries[row]) - len(counts)) // 2) > 0:
-            pixels = torch.randperm(image.numel(), generator=generator)[:spare].to(image.device)
-            effects = [_probe(problem, row, image, pixels, move) - margin for move in (-1, 1)]
-            gains, upwards = torch.stack(effects).nan_to_num(0, 0, 0).max(dim=0)
-            order = gains.argsort(descending=True, stable=True)[: int((gains > 0).sum())]
-            start, start_margin = image, margin
-            for count in counts:
-                trial = start.clone()
-                trial.view(-1)[pixels[order[:count]]] += 2.0 * upwards[order[:count]] - 1
-                trial_margin = problem.margins(trial, row)
-                if problem.record(trial, row, trial_margin) and not problem.budget:
-                    return
-                allowed = not problem.budget or problem.budget.allows(
-                    trial - problem.originals[row]
-                )
-                if allowed and trial_margin > margin:
-                    image, margin = trial, trial_margin
-            if not margin > start_margin:
-                return
+    def _slopes(self, problem: Problem, active: Active, number: int) -> Tensor:
+        slopes = torch.zeros_like(active.images).flatten(1)
+        generator = torch.Generator().manual_seed(self.seed + number)
+        shuffled = torch.randperm(slopes.shape[1], generator=generator).to(slopes.device)
+        for at, row in enumerate(active.rows.split(1)):
+            # The round's trials, and a restart, come out of the same queries.
+            spare = self.queries - int(problem.queries[row]) - len(self._counts(problem)) - 1
+            pixels, image = shuffled[: max(spare // 2, 0)], active.images[at : at + 1]
+            effects = torch.stack([_probe(problem, row, image, pixels, move) for move in (-1, 1)])
+            gains, upwards = (effects - active.margins[at]).nan_to_num(0, 0, 0).max(dim=0)
+            slopes[at, pixels] = gains.clamp(min=0) * (2 * upwards - 1)
+        return slopes.view_as(active.images)
 
 
 def _probe(problem: Problem, row: Tensor, image: Tensor, pixels: Tensor, move: int) -> Tensor:

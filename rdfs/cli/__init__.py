@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rdfs.cli import attacking, fitting, inspecting, studies
+from rdfs.cli import attacking, fitting, inspecting, studies, theorising
 from rdfs.errors import RdfsError, UsageError, first_line
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for _command in (
     attacking.attack,
     inspecting.evaluate,
     attacking.transfer,
+    theorising.theory,
 ):
     app.command()(_command)
 app.command("list")(inspecting.list_names)

@@ -88,6 +88,8 @@ def transfer(
         then=then,
         seed=seed,
         allow_format_cue=allow_format_cue,
+        # A detector of whole images goes along with the others' patches.
+        patch_size=max(each.info.patch_size for each in loaded.values()),
         **TEST_ONLY,
     )
     targets = {each: loaded[each] for each in target}

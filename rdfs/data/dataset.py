@@ -1,6 +1,7 @@
 """The data set that training, protection and evaluation share."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,17 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from rdfs.data.loading import Loader
+from rdfs.data.pool import TilePool
 from rdfs.data.sources import Skipped, Source, list_pairs, list_photos
 from rdfs.data.split import DEFAULT_SPLIT, PARTS, Split, split_sources
 from rdfs.errors import InputError, require
 from rdfs.files import PathLike
 from rdfs.tasks import OperationLike, Task
 from rdfs.tensor_files import fingerprint
-
-
-def check_size(patch_size: int) -> int:
-    require(patch_size in (64, 128), f"the patch size is 64 or 128, not {patch_size}")
-    return patch_size
+from rdfs.tiling import WHOLE, parse_size
 
 
 class PatchDataset:
@@ -30,6 +28,7 @@ class PatchDataset:
         task: makes the manipulated class: `"median:3"`, or a function from image to image.
         pristine, manipulated: two folders of ready-made classes, in place of those two.
         first, then: processing of both classes, before and after the task.
+        patch_size: 64, 128, or `"whole"` for the classical detectors.
         split: shares of train, validation and test, cut in file-name order; or a mapping from
             those three words to file names or patterns.
         draws: how many versions of each photo to make, for tasks with random settings. One
@@ -40,7 +39,8 @@ class PatchDataset:
         test_only: read only the test part of the split, and leave the others empty.
 
     Attributes:
-        train: a `TilePool`. `validation` and `test` are `Patches`.
+        train: a `TilePool`. `validation` and `test` are `Patches`. With whole images the pool is
+            empty, and `whole_train` holds them.
         skipped: the files left out, each with its reason.
     """
 
@@ -53,7 +53,7 @@ class PatchDataset:
         manipulated: PathLike | None = None,
         first: OperationLike = None,
         then: OperationLike = None,
-        patch_size: int = 64,
+        patch_size: int | str = 64,
         split: Split = DEFAULT_SPLIT,
         seed: int = 0,
         draws: int | Sequence[int] = 1,
@@ -68,7 +68,7 @@ class PatchDataset:
             "draws, pool_megabytes and held_out_patches must be 1 or more",
         )
         self.task = Task.parse(task, first, then)
-        self.patch_size = check_size(patch_size)
+        self.patch_size = parse_size(patch_size)
         self.skipped = Skipped()
         folders = [images] if isinstance(images, str | os.PathLike) else list(images or ())
         if pristine is not None and manipulated is not None and not folders:
@@ -93,8 +93,12 @@ class PatchDataset:
         parts = _split_each(groups, split)
         if test_only:
             parts |= {"train": [], "validation": []}
-        loader = Loader(self.task, patch_size, seed, self.skipped)
-        self.train = loader.pool(parts["train"], pool_megabytes * 2**20)
+        loader = Loader(self.task, self.patch_size, seed, self.skipped)
+        if self.patch_size == WHOLE:
+            self.train = TilePool([[], []], [], WHOLE)
+            self.whole_train = loader.patches("train", parts["train"], sys.maxsize)
+        else:
+            self.train = loader.pool(parts["train"], pool_megabytes * 2**20)
         self.validation = loader.patches("validation", parts["validation"], held_out_patches)
         self.test = loader.patches("test", parts["test"], held_out_patches)
         self.hashes = loader.hashes
@@ -110,6 +114,8 @@ class PatchDataset:
             "validation": len(self.validation.labels.unique()),
             "test": len(self.test.labels.unique()),
         }
+        if self.patch_size == WHOLE:
+            classes["train"] = len(self.whole_train.labels.unique())
         for part in parts:
             if classes[part] < 2:
                 raise InputError(
@@ -121,9 +127,8 @@ class PatchDataset:
     def fitting_fingerprint(self) -> str:
         """Changes whenever anything that a detector is fitted on does."""
         layouts = [layout.tolist() for layout in self.train.layouts]
-        return fingerprint(
-            self.train.pixels, layouts, self.validation.images, self.validation.labels
-        )
+        train = self.whole_train.images if self.patch_size == WHOLE else self.train.pixels
+        return fingerprint(train, layouts, self.validation.images, self.validation.labels)
 
 
 def _split_each(groups: Sequence[list[Source]], split: Split) -> dict[str, list[Source]]:

@@ -1,10 +1,10 @@
 """Decodes photos in parallel, manipulates them whole, and keeps a bounded share of each."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,24 +14,33 @@ from rdfs.data.pool import TilePool
 from rdfs.data.sources import Skipped, Source
 from rdfs.errors import InputError
 from rdfs.images import Pixels, image_hash, read_image
+from rdfs.parallel import parallel_map
 from rdfs.progress import log, progress
 from rdfs.tasks import Task
-from rdfs.tiling import cut, grid, spread
+from rdfs.tiling import WHOLE, cut, grid, least_side, spread
+from rdfs.whole_images import Images, WholeImages
 
 # Takes an image and a generator; returns the corners and pixels of the pieces to keep.
-Cutter = Callable[[Pixels, np.random.Generator], tuple[np.ndarray, Pixels]]
+Cutter = Callable[[Pixels, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
-_MOST_THREADS = 8
+
+class _Pieces(NamedTuple):
+    """What is kept of one image, and a function that makes the image again."""
+
+    label: int
+    corners: np.ndarray
+    kept: np.ndarray
+    remake: Callable[[], Pixels]
 
 
 @dataclass
 class _File:
-    """What one file gave: pieces as (label, corners, pixels), or a reason to skip it."""
+    """What one file gave: pieces, or a reason to skip it."""
 
     name: str
     path: Path
     hash: str = ""
-    pieces: list[tuple[int, np.ndarray, Pixels]] = field(default_factory=list)
+    pieces: list[_Pieces] = field(default_factory=list)
     problem: str | InputError | None = None
 
 
@@ -59,13 +68,16 @@ class Loader:
             return corners, cut(image, corners, *shape)
 
         stacks: list[list[Pixels]] = [[], []]
+        photos: list[list[int]] = [[], []]
+        numbers: dict[str, int] = {}
         for file in self._load("train", sources, tiles):
-            for label, _, pixels in file.pieces:
-                stacks[label].append(pixels)
-        return TilePool(stacks, self.patch_size)
+            for pieces in file.pieces:
+                stacks[pieces.label].append(pieces.kept)
+                photos[pieces.label].append(numbers.setdefault(file.name, len(numbers)))
+        return TilePool(stacks, photos, self.patch_size)
 
     def patches(self, part: str, sources: Sequence[Source], most: int) -> Patches:
-        """A held-out part: each image's grid of patches, or a random sample of it."""
+        """Each image's grid of patches, or a random sample of it; or each image whole."""
         size = self.patch_size
         sources, share = self._share(sources, most)
 
@@ -74,13 +86,18 @@ class Loader:
             corners = corners[np.sort(rng.permutation(len(corners))[:share])]
             return corners, cut(image, corners, size, size)
 
-        pieces = [(f, *piece) for f in self._load(part, sources, squares) for piece in f.pieces]
-        files, labels, corners, pixels = zip(*pieces, strict=True) if pieces else [()] * 4
-        counts = np.array([len(stack) for stack in pixels], dtype=np.int64)
+        loaded = self._load(part, sources, _hash_only if size == WHOLE else squares)
+        pieces = [(file, *each) for file in loaded for each in file.pieces]
+        files, labels, corners, kept, remakes = zip(*pieces, strict=True) if pieces else [()] * 5
+        counts = np.array([len(stack) for stack in kept], dtype=np.int64)
+        images: Images
+        if size == WHOLE:
+            images = WholeImages(tuple(str(hashes[0]) for hashes in kept), remakes)
+        else:
+            images = torch.from_numpy(np.concatenate([np.empty((0, size, size), np.uint8), *kept]))
+            images = images[:, None]
         return Patches(
-            torch.from_numpy(np.concatenate([np.empty((0, size, size), np.uint8), *pixels]))[
-                :, None
-            ],
+            images,
             torch.from_numpy(np.array(labels, dtype=np.int64).repeat(counts)),
             torch.from_numpy(np.concatenate([np.empty((0, 2), np.int64), *corners])),
             torch.from_numpy(np.arange(len(counts)).repeat(counts)),
@@ -99,7 +116,7 @@ class Loader:
 
     def _load(self, part: str, sources: Sequence[Source], cutter: Cutter) -> Iterator[_File]:
         self.hashes[part] = []
-        results = self._read_ahead(sources, cutter, training=part == "train")
+        results = parallel_map(lambda each: self._read(each, cutter, part == "train"), sources)
         for files in progress(results, f"reading {part} images", "image", total=len(sources)):
             for file in self._usable(files):
                 self.hashes[part].append(file.hash)
@@ -121,18 +138,6 @@ class Loader:
         self._first_seen.update({file.hash: _File(file.name, file.path) for file in files})
         return files
 
-    def _read_ahead(
-        self, sources: Sequence[Source], cutter: Cutter, *, training: bool
-    ) -> Iterator[list[_File]]:
-        threads = min(torch.get_num_threads(), _MOST_THREADS)
-        pending: deque[Future[list[_File]]] = deque()
-        with ThreadPoolExecutor(threads) as executor:
-            for source in sources:
-                pending.append(executor.submit(self._read, source, cutter, training))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
-
     def _read(self, source: Source, cutter: Cutter, training: bool) -> list[_File]:
         files: list[_File] = []
         for path, labels in source.files.items():
@@ -150,9 +155,19 @@ class Loader:
             for draw in range(source.draws):
                 seed = (self.seed, int(files[0].hash, 16), draw)
                 for label, version in zip(labels, self.task.make(image, seed, labels), strict=True):
-                    if min(version.shape) < self.patch_size:
+                    if min(version.shape) < least_side(self.patch_size):
                         height, width = version.shape
                         file.problem = f"at {width}×{height} it is smaller than a patch"
                         return files
-                    file.pieces.append((label, *cutter(version, np.random.default_rng(seed))))
+                    pieces = cutter(version, np.random.default_rng(seed))
+                    remake = partial(_remade, self.task, path, seed, label)
+                    file.pieces.append(_Pieces(label, *pieces, remake))
         return files
+
+
+def _hash_only(image: Pixels, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros((1, 2), np.int64), np.array([image_hash(image)])
+
+
+def _remade(task: Task, path: Path, seed: Sequence[int], label: int) -> Pixels:
+    return task.make(read_image(path), seed, [label])[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from rdfs.tiling import spread
 class Patches:
     """Patches, each with its origin. Index with a mask or with positions to get a subset."""
 
-    images: Tensor  # uint8 N×1×P×P
+    images: Any  # uint8 N×1×P×P, or `WholeImages` in a data set of those
     labels: Tensor  # 0 pristine, 1 manipulated
     corners: Tensor  # N×2: top, left
     versions: Tensor  # equal for patches that were cut from one image of one class

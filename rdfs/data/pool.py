@@ -7,17 +7,22 @@ import torch
 from torch import Tensor
 
 from rdfs.images import Pixels
+from rdfs.tiling import least_side
 
 
 class TilePool:
-    """`stacks[label]` holds one N×H×W stack of tiles for each image of that class.
+    """`stacks[label]` holds one N×H×W stack of tiles for each image of that class, and
+    `photos[label]` the number of the photo that each was made from.
 
     A crop is three numbers: where its first pixel lies in the buffer, and the strides to the
     next row and column. Flips and transposes only change those, so one gather cuts a batch.
     """
 
-    def __init__(self, stacks: Sequence[list[Pixels]], patch_size: int) -> None:
+    def __init__(
+        self, stacks: Sequence[list[Pixels]], photos: Sequence[list[int]], patch_size: int
+    ) -> None:
         self.patch_size = patch_size
+        self._photos = torch.tensor([number for each in photos for number in each])
         self.pixels = torch.empty(sum(s.size for each in stacks for s in each), dtype=torch.uint8)
         self.layouts = []
         end = 0
@@ -34,7 +39,11 @@ class TilePool:
 
     def __len__(self) -> int:
         """How many patches the pool would hold side by side."""
-        return len(self.pixels) // self.patch_size**2
+        return len(self.pixels) // least_side(self.patch_size) ** 2
+
+    def photos_of(self, crops: Tensor) -> Tensor:
+        starts = torch.from_numpy(np.concatenate(self.layouts)[:, 0].copy())
+        return self._photos[torch.searchsorted(starts, crops[:, 0].contiguous(), right=True) - 1]
 
     def draw(self, count: int, rng: np.random.Generator, *, augment: bool = True) -> Tensor:
         """`count`×3 random crops, alternately pristine and manipulated.

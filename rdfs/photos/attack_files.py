@@ -18,6 +18,7 @@ from rdfs.photos.folders import png_paths
 from rdfs.progress import log, progress
 from rdfs.rates import Rate, rate
 from rdfs.tasks import Task, recorded
+from rdfs.tiling import least_side
 from rdfs.transferability import DIRECTIONS
 
 # Small files are attacked together, until they hold this many pixels.
@@ -91,7 +92,7 @@ def attack_files(
                 (pixels,) = task.make(
                     pixels, (attack.seed, int(image_hash(pixels), 16), 0), [label]
                 )
-            if min(pixels.shape[:2]) < info.patch_size:
+            if min(pixels.shape[:2]) < least_side(info.patch_size):
                 raise InputError(f"cannot attack {path}: it is smaller than a patch")
             group[path] = pixels
         except InputError as error:

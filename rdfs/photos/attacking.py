@@ -14,9 +14,9 @@ from rdfs.errors import look_up, require
 from rdfs.images import Pixels, to_grey
 from rdfs.models import Detector
 from rdfs.photos.detection import grid_patches
-from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
+from rdfs.photos.evidence import can_vote, fewest_votes, pool
 from rdfs.scoring import score
-from rdfs.tiling import grid
+from rdfs.tiling import WHOLE, grid, least_side
 from rdfs.transferability import DIRECTIONS
 
 
@@ -39,7 +39,8 @@ def attack_photos(
     """Attack uint8 photos, H×W or H×W×3, of at least a patch's size, in shared batches."""
     label, size = look_up("direction", direction, DIRECTIONS), detector.info.patch_size
     require(
-        all(min(photo.shape[:2]) >= size for photo in photos), "a photo is smaller than a patch"
+        all(min(photo.shape[:2]) >= least_side(size) for photo in photos),
+        "a photo is smaller than a patch",
     )
     greys = [to_grey(photo) for photo in photos]
     targets = [_targets(grey, size) for grey in greys]
@@ -50,13 +51,16 @@ def attack_photos(
     attack = replace(attack, margin=attack.margin + beyond)
     wrong = [_misjudged(detector, some, label) for some in patches]
     todo = [some[:0] if already else some for some, already in zip(patches, wrong, strict=True)]
-    changed = attack(detector, torch.cat(todo), label).images.split([len(some) for some in todo])
+    if size == WHOLE:
+        changed = [attack(detector, some, label).images for some in todo]
+    else:
+        changed = attack(detector, torch.cat(todo), label).images.split([*map(len, todo)])
 
     outcomes = []
     for photo, grey, rows, new, already in zip(photos, greys, targets, changed, wrong, strict=True):
         wanted = grey.copy()
         for (top, left), patch in zip(grid(grey.shape, size)[rows], new, strict=False):
-            wanted[top : top + size, left : left + size] = patch[0].numpy()
+            wanted[top : top + patch.shape[1], left : left + patch.shape[2]] = patch[0].numpy()
         pixels = wanted if photo.ndim == 2 else _with_grey(photo, wanted)
         after = grid_patches(to_grey(pixels), size)[rows]
         outcomes.append(
@@ -76,7 +80,7 @@ def attack_photos(
 def _targets(grey: Pixels, size: int) -> np.ndarray:
     """The patches that vote; or all, in an image too small or flat for a vote."""
     voting = can_vote(grid_patches(grey, size)).numpy()
-    return np.flatnonzero(voting | (voting.sum() < FEWEST_VOTES))
+    return np.flatnonzero(voting | (voting.sum() < fewest_votes(size)))
 
 
 def _misjudged(detector: Detector, patches: torch.Tensor, label: int) -> bool:

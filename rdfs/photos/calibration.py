@@ -1,16 +1,21 @@
 """Sets a detector's rules for whole photos, on validation images."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rdfs.data import Patches
+from rdfs.images import Pixels
 from rdfs.manipulations import compress_jpeg
 from rdfs.models import Detector
 from rdfs.models.info import WholeImage
-from rdfs.photos.evidence import FEWEST_VOTES, LOUDEST_VOTE, can_vote, pool
+from rdfs.photos.evidence import LOUDEST_VOTE, can_vote, fewest_votes, pool
 from rdfs.scoring import score
 from rdfs.tiling import spread
+from rdfs.whole_images import Images, WholeImages, image_at
 
 _FALSE_ALARMS, _MANIPULATED_UNDECIDED = 0.01, 0.1
 _MISSES, _PRISTINE_UNDECIDED = (0.05, 0.15), 0.04
@@ -24,12 +29,15 @@ _TRIAL_IMAGES, _TRIAL_PATCHES = 40, 12
 def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeImage:
     """`scores` are the detector's, of the validation patches."""
     voting = can_vote(validation.images)
-    pristine, manipulated = (_images(validation, voting, label) for label in (0, 1))
+    fewest = fewest_votes(detector.info.patch_size)
+    pristine, manipulated = (_images(validation, voting, label, fewest) for label in (0, 1))
     if not (pristine and manipulated):
         return WholeImage()
     clean, changed = ([pool(scores[rows]) for rows in each] for each in (pristine, manipulated))
     # Unseen cameras score higher than any validation photo, so use the room that there is.
     room = min(float(np.quantile(changed, _MANIPULATED_UNDECIDED)), LOUDEST_VOTE / 2)
+    # An SVM packs each class tightly, so for a classical detector half the room is the safe part.
+    room /= 2 if detector.is_classical else 1
     high = max(0.0, float(np.quantile(clean, 1 - _FALSE_ALARMS)), room)
     # Few misses matter more than few undecided photos only once the misses become many.
     bounds = np.quantile(changed, _MISSES)
@@ -39,9 +47,7 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
         # A patch holds whole JPEG blocks, so compressing it equals compressing its photo.
         chosen = [images[index] for index in spread(len(images), _TRIAL_IMAGES)]
         samples = [rows[spread(len(rows), _TRIAL_PATCHES)] for rows in chosen]
-        patches = validation.images[torch.cat(samples)]
-        compressed = np.stack([compress_jpeg(patch, quality) for patch in patches[:, 0].numpy()])
-        each = score(detector, torch.from_numpy(compressed).view_as(patches))
+        each = score(detector, _compressed(validation.images[torch.cat(samples)], quality))
         return np.array([pool(votes) for votes in each.split([len(rows) for rows in samples])])
 
     lowest = 100
@@ -53,8 +59,17 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
     return WholeImage(low, high, lowest)
 
 
-def _images(patches: Patches, voting: Tensor, label: int) -> list[Tensor]:
+def _compressed(images: Images, quality: int) -> Images:
+    def compressed(row: int) -> Pixels:
+        return compress_jpeg(image_at(images, row), quality)
+
+    if isinstance(images, WholeImages):
+        return replace(images, makers=tuple(partial(compressed, row) for row in range(len(images))))
+    return torch.from_numpy(np.stack([*map(compressed, range(len(images)))]))[:, None]
+
+
+def _images(patches: Patches, voting: Tensor, label: int, fewest: int) -> list[Tensor]:
     """The rows of the voting patches of each image of one class that has enough of them."""
     rows = (voting & (patches.labels == label)).nonzero()[:, 0]
     _, counts = patches.versions[rows].unique_consecutive(return_counts=True)
-    return [some for some in rows.split(counts.tolist()) if len(some) >= FEWEST_VOTES]
+    return [some for some in rows.split(counts.tolist()) if len(some) >= fewest]

@@ -16,13 +16,13 @@ from rdfs.errors import InputError, require
 from rdfs.files import PathLike
 from rdfs.images import Pixels, find_images, read_image, write_png
 from rdfs.models import Detector
-from rdfs.photos.evidence import FEWEST_VOTES, can_vote, pool
+from rdfs.photos.evidence import can_vote, fewest_votes, pool
 from rdfs.photos.folders import png_paths
 from rdfs.photos.heatmap import overlay, score_map
 from rdfs.photos.jpeg_quality import jpeg_quality
 from rdfs.progress import progress
 from rdfs.scoring import score
-from rdfs.tiling import cut, grid, spread
+from rdfs.tiling import WHOLE, cut, grid, least_side, patch_shape, spread
 
 _MOST_VOTES = 1024
 # The estimate of JPEG quality is good to about this much.
@@ -40,7 +40,9 @@ class Detection:
     reason: str | None = None
 
     def __str__(self) -> str:
-        votes = f"score {self.score:+.2f}, {self.flagged:.0%} of {self.patches} patches flagged"
+        votes = f"score {self.score:+.2f}"
+        if self.patches > 1:
+            votes += f", {self.flagged:.0%} of {self.patches} patches flagged"
         details = filter(None, (self.reason, votes if self.patches else None))
         return f"{self.verdict} ({'; '.join(details)})"
 
@@ -56,9 +58,13 @@ def detect(detector: Detector, image: PathLike | Pixels) -> Detection:
     )
 
     rules = detector.info.whole_image
-    if len(patches) < FEWEST_VOTES:
-        reason = f"too small: it needs {FEWEST_VOTES} patches of {size}×{size}"
-    elif scores is None or len(scores) < FEWEST_VOTES:
+    if len(patches) < fewest_votes(size):
+        square = f"{least_side(size)}×{least_side(size)}"
+        needed = (
+            f"{square} pixels" if size == WHOLE else f"{fewest_votes(size)} patches of {square}"
+        )
+        reason = f"too small: it needs {needed}"
+    elif scores is None or len(scores) < fewest_votes(size):
         reason = "flat or saturated: too little of it carries evidence"
     elif (quality := jpeg_quality(pixels)) < rules.lowest_jpeg_quality - _QUALITY_TOLERANCE:
         reason = (
@@ -116,5 +122,6 @@ def grey_pixels(image: PathLike | Pixels) -> Pixels:
 
 
 def grid_patches(pixels: Pixels, size: int) -> Tensor:
-    """The photo's whole patches, as uint8 N×1×P×P, row by row."""
-    return torch.from_numpy(cut(pixels, grid(pixels.shape, size), size, size))[:, None]
+    """The photo's whole patches, as uint8 N×1×P×P, row by row; or the photo as the one patch."""
+    height, width = patch_shape(pixels.shape, size)
+    return torch.from_numpy(cut(pixels, grid(pixels.shape, size), height, width))[:, None]

@@ -3,16 +3,24 @@
 import torch
 from torch import Tensor
 
-FEWEST_VOTES = 4
+from rdfs.tiling import WHOLE
+from rdfs.whole_images import Images
+
+_FEWEST_PATCHES = 4
 # No patch counts for more than this logit, so that a few odd ones cannot carry the verdict.
 LOUDEST_VOTE = 6.0
 _LEAST_TEXTURE = 0.02
 _MOST_SATURATION = 0.5
 
 
-def can_vote(patches: Tensor) -> Tensor:
+def fewest_votes(patch_size: int) -> int:
+    return 1 if patch_size == WHOLE else _FEWEST_PATCHES
+
+
+def can_vote(patches: Images) -> Tensor:
     """Marks the uint8 N×1×P×P patches that are neither flat nor mostly black or white."""
-    return torch.cat([_can_vote(some) for some in patches.split(256)])
+    batches = patches.split(256) if isinstance(patches, Tensor) else patches
+    return torch.cat([_can_vote(some) for some in batches])
 
 
 def _can_vote(patches: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from rdfs.images import Pixels
 from rdfs.models import Detector
 from rdfs.photos.evidence import LOUDEST_VOTE, can_vote
 from rdfs.scoring import score
-from rdfs.tiling import cut
+from rdfs.tiling import cut, least_side
 
 # Patches overlap as much as this many allow.
 _PATCH_BUDGET = 8000
@@ -18,7 +18,7 @@ _MANIPULATED, _PRISTINE = (255, 32, 16), (32, 96, 255)
 
 def score_map(detector: Detector, image: Pixels) -> tuple[np.ndarray, int]:
     """The mean vote on each square cell, NaN where no patch votes; and a cell's side in pixels."""
-    size = detector.info.patch_size
+    size = least_side(detector.info.patch_size)
     overlap = next((n for n in (4, 2) if image.size * n**2 <= _PATCH_BUDGET * size**2), 1)
     side = size // overlap
     shape = -(-np.array(image.shape) // side)

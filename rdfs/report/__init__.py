@@ -1,5 +1,5 @@
 """Writes a study's results as a page, JSON, CSV tables and PDF figures."""
 
-from rdfs.report.writer import write_report
+from rdfs.report.writer import save_figure, write_report
 
-__all__ = ["write_report"]
+__all__ = ["save_figure", "write_report"]

@@ -22,7 +22,7 @@ _MARKERS = "osD^vP*X"
 
 
 def roc(rows: Sequence[Row]) -> Figure:
-    figure, ((axes,),) = _panels(1, 1, 5.6, 3.2)
+    figure, ((axes,),) = panels(1, 1, 5.6, 3.2)
     several_sets = len(distinct(rows, "images")) > 1
     for detector, images in distinct(rows, "detector", "images"):
         curve = where(rows, detector=detector, images=images)
@@ -43,7 +43,7 @@ def transfer_matrices(rows: Sequence[Row]) -> Figure:
     side = 1.3 + 0.5 * len(detectors)
     columns = min(len(trials), 4 if len(detectors) < 5 else 2)
     trials.sort(key=lambda trial: trial[1])
-    figure, grid = _panels(math.ceil(len(trials) / columns), columns, side + 0.4, side)
+    figure, grid = panels(math.ceil(len(trials) / columns), columns, side + 0.4, side)
     for axes in grid.flat[len(trials) :]:
         axes.set_axis_off()
     for axes, (attack, margin) in zip(grid.flat, trials, strict=False):
@@ -66,7 +66,7 @@ def transfer_matrices(rows: Sequence[Row]) -> Figure:
 def transfer_against_margin(rows: Sequence[Row]) -> Figure:
     """Above, the share of each other detector that is fooled; below, what it costs."""
     pairs = [(s, t) for s, t in distinct(rows, "source", "target") if s != t][:6]
-    figure, grid = _panels(2, len(pairs), 2.8, 2.3, sharex=True, sharey="row")
+    figure, grid = panels(2, len(pairs), 2.8, 2.3, sharex=True, sharey="row")
     for (fooled, quality), (source, target) in zip(grid.T, pairs, strict=True):
         for number, attack in enumerate(distinct(rows, "attack")):
             line = where(rows, source=source, target=target, attack=attack)
@@ -78,35 +78,51 @@ def transfer_against_margin(rows: Sequence[Row]) -> Figure:
         quality.set_xlabel("margin")
     grid[0, 0].set_ylabel("target fooled, %")
     grid[1, 0].set_ylabel("median PSNR, dB")
-    _shared_legend(figure)
+    shared_legend(figure)
     return figure
 
 
-def rdfs_against_k(clean: Sequence[Row], attacked: Sequence[Row]) -> Figure:
-    """A row of panels for each margin and a column for each detector, at one kind of threshold."""
+def rdfs_against_k(
+    clean: Sequence[Row], attacked: Sequence[Row], *, errors: bool = False
+) -> Figure:
+    """A row of panels for each margin and a column for each detector, at one kind of threshold.
+
+    With `errors`, it shows the share that is wrong, and both kinds of clean error.
+    """
+    shown = _complement if errors else dict
     detectors, attacks = distinct(clean, "detector"), distinct(attacked, "attack")
     margins = sorted(distinct(attacked, "margin")) or [None]
-    figure, grid = _panels(len(margins), len(detectors), 3.7, 2.7, sharey=True)
+    figure, grid = panels(len(margins), len(detectors), 3.7, 2.7, sharey=True)
     for line, margin in zip(grid, margins, strict=True):
         for axes, detector in zip(line, detectors, strict=True):
             heads = [row for row in where(clean, detector=detector) if row["k"]]
             sizes = [row["k"] for row in heads]
-            _band(axes, sizes, [row["accuracy"] for row in heads], "clean, balanced", None)
+            if errors:
+                _band(
+                    axes, sizes, [shown(row["detection"]) for row in heads], "missed, clean", None
+                )
+                alarms = [100 * row["false_alarms"]["value"] for row in heads]
+                axes.plot(sizes, alarms, label="false alarms", color="grey", linestyle=":")
+            else:
+                _band(axes, sizes, [row["accuracy"] for row in heads], "clean, balanced", None)
             for number, attack in enumerate(attacks):
                 trial = where(attacked, detector=detector, attack=attack, margin=margin)
                 if trial:
-                    _band(
-                        axes, sizes, [only(trial, k=k)["accuracy"] for k in sizes], attack, number
-                    )
+                    rates = [shown(only(trial, k=k)["accuracy"]) for k in sizes]
+                    _band(axes, sizes, rates, attack, number)
             _log_axis(axes, sizes, ["N" if row["head"] == "control" else row["k"] for row in heads])
             title = detector if margin is None else f"{detector}, margin {margin:g}"
             axes.set(title=title, xlabel="K, features kept", ylim=(-2, 102))
-        line[0].set_ylabel("accuracy, %")
-    _shared_legend(figure)
+        line[0].set_ylabel("wrong, %" if errors else "accuracy, %")
+    shared_legend(figure)
     return figure
 
 
-def _panels(
+def _complement(rate: Row) -> Row:
+    return {"value": 1 - rate["value"], "low": 1 - rate["high"], "high": 1 - rate["low"]}
+
+
+def panels(
     rows: int, columns: int, width: float, height: float, **sharing: bool | str
 ) -> tuple[Figure, np.ndarray]:
     figure = Figure((max(5.6, columns * width), rows * height + 0.4), layout="constrained")
@@ -129,17 +145,24 @@ def _band(
 
 def _log_axis(axes: Axes, ticks: Sequence[float], labels: Sequence[object] | None = None) -> None:
     axes.set_xscale("log")
-    axes.set_xticks(ticks, [str(label) for label in labels or ticks])
+    texts, last = [], math.inf
+    span = math.log(max(ticks) / min(ticks))
+    for tick, label in zip(ticks, labels or ticks, strict=True):
+        # Crowded ticks go without a label.
+        roomy = abs(math.log(tick / last)) >= span / 16 if last < math.inf else True
+        texts.append(str(label) if roomy else "")
+        last = tick if roomy else last
+    axes.set_xticks(ticks, texts)
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid(alpha=0.25)
 
 
-def _shared_legend(figure: Figure) -> None:
+def shared_legend(figure: Figure) -> None:
     lines: dict = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         lines |= dict(zip(labels, handles, strict=True))
-    figure.legend([*lines.values()], [*lines], loc="outside lower center", ncols=5)
+    figure.legend([*lines.values()], [*lines], loc="outside lower center", ncols=3)
 
 
 def _whole(value: float) -> str:

@@ -3,7 +3,7 @@
 import io
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,9 @@ def write_report(
         for task in distinct(tables["data"], "task"):
             for kind, figure in _figures(every_table, task):
                 files.append(f"figures/{safe_name(task)}-{kind}.pdf")
-                pdf = _encode(figure, "pdf", metadata={"CreationDate": None})
-                write_bytes(folder / files[-1], pdf, force=True)
-                pictures[task, kind] = _encode(figure, "png", dpi=130)
+                encoded = _encoded(figure)
+                write_bytes(folder / files[-1], encoded["pdf"], force=True)
+                pictures[task, kind] = encoded["png"]
     write_text(
         folder / "report.html", render_page(about, every_table, examples, pictures), force=True
     )
@@ -47,6 +47,13 @@ def write_report(
     return json.loads(text)
 
 
+def save_figure(draw: Callable[[Sequence[Row]], Figure], rows: Sequence[Row], stem: Path) -> None:
+    """Draw the rows in the report's style, as a PDF file and a PNG file."""
+    with matplotlib.rc_context(figures.STYLE):  # type: ignore[arg-type]
+        for kind, data in _encoded(draw(rows)).items():
+            write_bytes(stem.with_suffix(f".{kind}"), data, force=True)
+
+
 def _figures(tables: Mapping[str, list[Row]], task: str) -> Iterator[tuple[str, Figure]]:
     yield "roc", figures.roc(where(tables["roc"], task=task))
     if transfer := where(tables["transfer"], task=task):
@@ -54,19 +61,22 @@ def _figures(tables: Mapping[str, list[Row]], task: str) -> Iterator[tuple[str, 
         if len(distinct(transfer, "margin")) > 2 and len(distinct(transfer, "source")) > 1:
             yield "margin", figures.transfer_against_margin(transfer)
     for threshold in distinct(where(tables["rdfs_clean"], task=task), "threshold"):
-        rows = (
+        rows = [
             where(tables[name], task=task, threshold=threshold)
             for name in ("rdfs_clean", "rdfs_attacked")
-        )
+        ]
         yield f"rdfs-{threshold}", figures.rdfs_against_k(*rows)
+        if threshold == "own":
+            yield "rdfs-errors", figures.rdfs_against_k(*rows, errors=True)
 
 
-def _encode(figure: Figure, kind: str, **options: Any) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, **options)
-    # One layout serves every format, and it is the slow part.
+def _encoded(figure: Figure) -> dict[str, bytes]:
+    pdf, png = io.BytesIO(), io.BytesIO()
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    # One layout serves both formats, and it is the slow part.
     figure.set_layout_engine("none")
-    return buffer.getvalue()
+    figure.savefig(png, format="png", dpi=130)
+    return {"pdf": pdf.getvalue(), "png": png.getvalue()}
 
 
 def _remove_outdated(folder: Path, files: Sequence[str]) -> None:

@@ -1,22 +1,20 @@
-"""The study's measurements: clean accuracy, transfer, and RDFS against K."""
+"""The study's measurements: clean accuracy, and transfer."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from rdfs.data import Patches
 from rdfs.evaluation import summarise
-from rdfs.rates import difference, rate
-from rdfs.scoring import score, threshold_for
-from rdfs.selection import feature_count
+from rdfs.images import Pixels
+from rdfs.scoring import score
 from rdfs.study.results import Results, sample_rows
 from rdfs.study.subject import Attacked, Subject
-from rdfs.training.heads import features_of, score_heads
-from rdfs.transferability import fooled_rate, is_right, success_rate, survival_rate
+from rdfs.transferability import fooled_rate, success_rate, survival_rate
+from rdfs.whole_images import image_at
 
+_EXAMPLE_SIDE = 128
 _ROC_FALSE_ALARMS = np.geomspace(1e-3, 1, 61)
 
 
@@ -44,7 +42,11 @@ def measure_transfer(
     results: Results, task: str, attacked: Attacked, targets: Sequence[Subject]
 ) -> None:
     patches, result = attacked.patches, attacked.result
-    shared = {"task": task, "source": attacked.source, "images": attacked.images} | attacked.names
+    shared = {
+        "task": task,
+        "source": attacked.source,
+        "images": attacked.images,
+    } | attacked.trial.names
     quality = {"median_psnr": result.median_psnr}
     results.tables["attacks"].append(
         shared
@@ -57,7 +59,7 @@ def measure_transfer(
     for target in targets:
         before, after = (score(target.detector, x) for x in (patches.images, result.images))
         pair = shared | {"target": target.label}
-        fooled = fooled_rate(before, after, result, patches)
+        fooled = fooled_rate(before, after, result.misclassified, patches)
         results.tables["transfer"].append(pair | {"fooled": asdict(fooled)} | quality)
         results.samples["attack_scores"] += sample_rows(
             pair,
@@ -73,73 +75,13 @@ def measure_transfer(
         # The success of median PSNR, so that the example is typical and not the best.
         rows = result.success.nonzero()[:, 0]
         row = rows[result.psnr[rows].argsort()[len(rows) // 2]]
-        pixels = {"before": patches.images[row, 0].numpy(), "after": result.images[row, 0].numpy()}
+        pixels = {
+            name: _middle(image_at(images, int(row)))
+            for name, images in {"before": patches.images, "after": result.images}.items()
+        }
         results.examples.append(shared | pixels | {"psnr": result.psnr[row].item()})
 
 
-@dataclass(frozen=True)
-class _Scores:
-    """Keys×N scores of the validation, test and to-be-attacked patches, and after each attack."""
-
-    validation: Tensor
-    test: Tensor
-    before: list[Tensor]
-    after: list[Tensor]
-
-
-def measure_rdfs(
-    results: Results, task: str, subject: Subject, attacks: Sequence[Attacked]
-) -> None:
-    """Each K beside the control at K=N, at equal false alarms and at each head's own threshold."""
-    n = feature_count(subject.detector)
-    pristine = subject.data.validation.labels == 0
-    control: dict[tuple[str, int], Tensor] = {}
-    for k, scores in _scores_by_k(subject, attacks, n):
-        equal = threshold_for(scores.validation[:, pristine], subject.study.false_alarms)[:, None]
-        for name, threshold in {"equal": equal, "own": torch.zeros_like(equal)}.items():
-            kind = "unprotected" if k is None else "control" if k == n else "rdfs"
-            shared = {
-                "task": task,
-                "detector": subject.label,
-                "threshold": name,
-                "head": kind,
-                "k": k,
-            }
-            clean = asdict(summarise(scores.test - threshold, subject.test))
-            del clean["seen_images"]
-            results.tables["rdfs_clean"].append(shared | clean)
-            for number, attacked in enumerate(attacks):
-                patches, counted = attacked.patches, ~attacked.result.misclassified
-                before, after = scores.before[number] - threshold, scores.after[number] - threshold
-                right = is_right(after, patches)
-                baseline = control.setdefault((name, number), right)
-                rates = {
-                    "accuracy": rate(right, patches.names, counted),
-                    "gain": difference(
-                        right[:, counted], baseline[:, counted], patches.names[counted.numpy()]
-                    ),
-                    "fooled": fooled_rate(before, after, attacked.result, patches),
-                }
-                row = shared | attacked.names
-                results.tables["rdfs_attacked"].append(
-                    row | {key: asdict(r) for key, r in rates.items()}
-                )
-                results.samples["rdfs_scores"] += sample_rows(
-                    row, patches, mean_score=after.mean(dim=0), keys_right=right.sum(dim=0)
-                )
-
-
-def _scores_by_k(
-    subject: Subject, attacks: Sequence[Attacked], n: int
-) -> Iterator[tuple[int | None, _Scores]]:
-    """The control first, then each K, then the unprotected detector as `None`."""
-    detector = subject.detector
-    images = [[each.patches.images for each in attacks], [each.result.images for each in attacks]]
-    features = [[features_of(detector, x) for x in group] for group in images]
-    for k in sorted({n, *(k for k in subject.study.k if k != "N")}, reverse=True):
-        keyed = subject.keyed(k)
-        before, after = ([score_heads(keyed.heads, x).cpu() for x in group] for group in features)
-        yield k, _Scores(keyed.validation, keyed.test, before, after)
-    clean = [subject.scores(part.images)[None] for part in (subject.data.validation, subject.test)]
-    before, after = ([score(detector, x)[None] for x in group] for group in images)
-    yield None, _Scores(clean[0], clean[1], before, after)
+def _middle(image: Pixels) -> Pixels:
+    top, left = np.maximum(np.array(image.shape) - _EXAMPLE_SIDE, 0) // 2
+    return image[top : top + _EXAMPLE_SIDE, left : left + _EXAMPLE_SIDE]

@@ -4,24 +4,30 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from rdfs import attacks, checkpoints, models
-from rdfs.attacks import Attack
+from rdfs.attacks import Attack, FeatureDescent, margin_for
+from rdfs.attacks.registry import FEATURES
 from rdfs.errors import UsageError, look_up, require
 from rdfs.images import find_images
 from rdfs.keys import check_selection
 from rdfs.models import Detector
 from rdfs.models.info import CUSTOM
 from rdfs.selection import feature_count
+from rdfs.settings import build
 from rdfs.study.settings import ImageSet, Study
-from rdfs.tasks import parse_operation
-from rdfs.training.recipes import head_recipe, network_recipe
+from rdfs.tasks import covers, parse_operation
+from rdfs.tiling import WHOLE
+from rdfs.training.recipes import AnyHeadRecipe, head_recipe, network_recipe
+from rdfs.training.trainer import configured
 
 # The task of two folders that are the classes already.
 GIVEN = "given"
+
+A = TypeVar("A", Attack, FeatureDescent)
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,19 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Trial:
+class _Trial(Generic[A]):
     """An attack at one margin."""
 
     label: str
-    attack: Attack
+    attack: A
+
+    @property
+    def names(self) -> dict[str, object]:
+        return {"attack": self.label, "margin": self.attack.margin}
+
+
+Trial = _Trial[Attack]
+FeatureTrial = _Trial[FeatureDescent]
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,7 @@ class Plan:
     tasks: dict[str, Any]
     entrants: list[Entrant]
     trials: list[Trial]
+    feature_trials: list[FeatureTrial]
 
 
 def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
@@ -65,7 +80,7 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
     for entry in study.models:
         entrants += _to_train(entry, study, tasks_of)
     for entrant in entrants:
-        head_recipe(entrant.detector.info, study.heads)
+        study_head_recipe(entrant.detector, study)
         for k in {*study.k} - {"N"}:
             try:
                 check_selection(int(k), feature_count(entrant.detector))
@@ -84,7 +99,20 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
     _require_distinct(
         "attack", (f"{each.label} at margin {each.attack.margin:g}" for each in trials)
     )
-    return Plan(study, sets, tasks | {GIVEN: None}, entrants, trials)
+    on_features = [each for each in trials if isinstance(each.attack, FeatureDescent)]
+    for entrant in entrants if on_features else ():
+        feature_count(entrant.detector)
+    require(
+        study.k or not any(each.attack.subsets for each in on_features),
+        "an attack with subsets needs the values of K; set k",
+    )
+    on_pixels = [each for each in trials if each not in on_features]
+    return Plan(study, sets, tasks | {GIVEN: None}, entrants, on_pixels, on_features)
+
+
+def study_head_recipe(detector: Detector, study: Study) -> AnyHeadRecipe:
+    """`heads` is for networks. A classical detector's keyed heads are fitted as its own was."""
+    return head_recipe(detector.info, {} if detector.is_classical else study.heads)
 
 
 def _table(entry: Any, kind: str) -> tuple[Any, str | None, dict[str, Any]]:
@@ -99,7 +127,8 @@ def _table(entry: Any, kind: str) -> tuple[Any, str | None, dict[str, Any]]:
 def _to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[Entrant]:
     name, label, own = _table(entry, "models")
     only_images, only_task = own.pop("images", None), own.pop("task", None)
-    training: dict[str, Any] = {"seed": study.seed, "preset": study.preset} | study.training | own
+    shared = {} if isinstance(name, str) and name in models.CLASSICAL else study.training
+    training: dict[str, Any] = {"seed": study.seed, "preset": study.preset} | shared | own
     seed, preset = training.pop("seed"), training.pop("preset")
     require(isinstance(seed, int) and seed >= 0, f"a seed is a whole number from 0, not {seed!r}")
     if isinstance(name, torch.nn.Module):
@@ -108,7 +137,11 @@ def _to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[
         untrained = models.create(str(name), preset=preset, patch_size=study.patch_size, seed=seed)
     if untrained.info.architecture == CUSTOM:
         untrained.info = replace(untrained.info, preset=preset, patch_size=study.patch_size)
-    network_recipe(untrained.info, torch.device("cpu"), 0, training)
+    if untrained.is_classical:
+        untrained, training = configured(untrained, training), {}
+    else:
+        require(study.patch_size != WHOLE, f"{label or name} takes patches; change patch_size")
+        network_recipe(untrained.info, torch.device("cpu"), 0, training)
     label, training["seed"] = label or name, seed
     entrants = [
         Entrant(
@@ -141,27 +174,38 @@ def _ready_made(entry: Any, study: Study, tasks_of: dict[str, list[str]], base: 
     task = (
         parse_operation(table["task"]).name if "task" in table else detector.info.task or tasks[0]
     )
+    if task not in tasks and len(covered := [each for each in tasks if covers(task, each)]) == 1:
+        (task,) = covered
     require(
         task in tasks,
         f"{label} detects {task}, but the study has {', '.join(tasks)}; "
         f'to try it on one of those, write {{name = "...", task = "{tasks[0]}"}}',
     )
     size = detector.info.patch_size
-    require(size == study.patch_size, f"{label} takes patches of {size}; set patch_size = {size}")
+    require(
+        size in (WHOLE, study.patch_size),
+        f"{label} takes patches of {size}; set patch_size = {size}",
+    )
     return Entrant(label, images, task, detector)
 
 
-def _trials(entry: Any, study: Study) -> list[Trial]:
+def _trials(entry: Any, study: Study) -> list[_Trial]:
     name, label, settings = _table(entry, "attacks")
-    if isinstance(name, Attack):
+    if isinstance(name, Attack | FeatureDescent):
         attack, label = name, label or type(name).__name__
     else:
-        attack = attacks.create(str(name), **{"seed": study.seed, **settings})
+        if name == FEATURES:
+            attack = build(FeatureDescent, settings, f"attack {name}")
+        else:
+            attack = attacks.create(str(name), **{"seed": study.seed, **settings})
         shown = (f"{key}={value}" for key, value in settings.items() if key != "margin")
         label = label or " ".join([name, *shown])
+    if isinstance(attack, FeatureDescent):
+        label += " (no image)"
+    shared = [round(margin_for(each), 4) for each in study.probabilities] or study.margins
     has_own_margin = "margin" in settings or attack.margin > 0
-    margins = [attack.margin] if has_own_margin else sorted(set(study.margins))
-    return [Trial(label, replace(attack, margin=margin)) for margin in margins]
+    margins = [attack.margin] if has_own_margin else sorted(set(shared))
+    return [_Trial(label, replace(attack, margin=margin)) for margin in margins]
 
 
 def _require_distinct(kind: str, names: Iterable[str]) -> None:

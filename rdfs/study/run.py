@@ -15,9 +15,11 @@ from rdfs.evaluation import unseen_test_patches
 from rdfs.files import PathLike, check_writable, safe_name, write_bytes
 from rdfs.keys import Key
 from rdfs.report import write_report
-from rdfs.study.measures import measure_clean, measure_rdfs, measure_transfer
+from rdfs.study.feature_attacks import FeatureAttacks
+from rdfs.study.measures import measure_clean, measure_transfer
 from rdfs.study.plan import Plan, make_plan
 from rdfs.study.results import Results
+from rdfs.study.selection_measures import measure_rdfs
 from rdfs.study.settings import image_sets, read_study
 from rdfs.study.steps import Steps
 from rdfs.study.subject import Subject, attacked, trained
@@ -52,6 +54,7 @@ def run_study(
     )
     shown = ("title", "patch_size", "direction", "keys", "false_alarms", "seed")
     about = {name: getattr(settings, name) for name in shown}
+    about["patch_size"] = settings.patch_size or "whole"
     about |= {"rdfs": version("rdfs"), "torch": str(torch.__version__), "device": describe(target)}
     results = Results(about)
     for task in plan.tasks:
@@ -97,10 +100,13 @@ def _run_task(plan: Plan, task: str, steps: Steps, device: torch.device, results
         attacks = [attacked([subject], trial) for trial in plan.trials]
         for outcome in attacks:
             measure_transfer(results, task, outcome, subjects)
+        on_features = FeatureAttacks(subject, plan.feature_trials)
+        for row in on_features.rows():
+            results.tables["feature_attacks"].append({"task": task} | row)
         if study.k:
-            measure_rdfs(results, task, subject, attacks)
+            measure_rdfs(results, task, subject, attacks, on_features)
             _export_protected(subject, steps.folder.parent / "secret", file_name)
-            subject.drop_features()
+        subject.drop_features()
     by_label = {subject.label: subject for subject in subjects}
     for members, trial in product(study.ensembles, plan.trials):
         outcome = attacked([by_label[member] for member in members], trial)

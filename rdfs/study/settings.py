@@ -11,10 +11,8 @@ from pydantic import BeforeValidator, Field
 from rdfs.data.split import DEFAULT_SPLIT
 from rdfs.errors import InputError, UsageError, require
 from rdfs.files import PathLike
-from rdfs.settings import Count, NonNegative, Whole, build
-
-# Wherever a list is expected, one value will do.
-_LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+from rdfs.settings import LISTED, Count, NonNegative, Whole, build
+from rdfs.tiling import parse_size
 
 
 @dataclass(frozen=True)
@@ -34,20 +32,23 @@ class Study:
 
     title: str = "Transferability study"
     images: Any = field(default_factory=dict)
-    tasks: Annotated[list[Any], _LISTED] = field(default_factory=lambda: ["median"])
+    tasks: Annotated[list[Any], LISTED] = field(default_factory=lambda: ["median"])
     first: Any = None
     then: Any = None
-    patch_size: Literal[64, 128] = 64
-    models: Annotated[list[Any], _LISTED] = field(default_factory=list)
-    detectors: Annotated[list[Any], _LISTED] = field(default_factory=list)
+    patch_size: Annotated[int, BeforeValidator(parse_size)] = 64
+    models: Annotated[list[Any], LISTED] = field(default_factory=list)
+    detectors: Annotated[list[Any], LISTED] = field(default_factory=list)
     preset: Literal["compact", "paper"] = "compact"
     training: dict[str, Any] = field(default_factory=dict)
-    attacks: Annotated[list[Any], _LISTED] = field(default_factory=list)
+    attacks: Annotated[list[Any], LISTED] = field(default_factory=list)
     ensembles: list[list[str]] = field(default_factory=list)
-    margins: Annotated[list[NonNegative], _LISTED] = field(default_factory=lambda: [0.0])
+    margins: Annotated[list[NonNegative], LISTED] = field(default_factory=lambda: [0.0])
+    probabilities: Annotated[list[Annotated[float, Field(gt=0, le=0.5)]], LISTED] = field(
+        default_factory=list
+    )
     direction: Literal["hide", "frame"] = "hide"
     attacked_patches: Count = 500
-    k: Annotated[list[Count | Literal["N"]], _LISTED] = field(default_factory=list)
+    k: Annotated[list[Count | Literal["N"]], LISTED] = field(default_factory=list)
     keys: Count = 50
     heads: dict[str, Any] = field(default_factory=dict)
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -58,6 +59,7 @@ class Study:
             self.models or self.detectors, 'name something to study, such as models = ["bsnet"]'
         )
         require(self.tasks and self.margins, "tasks and margins may not be empty")
+        require(not self.probabilities or self.margins == [0], "give margins or probabilities")
 
 
 def read_study(

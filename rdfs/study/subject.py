@@ -11,29 +11,31 @@ from torch import Tensor
 
 from rdfs.attacks import AttackResult, Ensemble
 from rdfs.data import PatchDataset, Patches
+from rdfs.devices import device_of, exact_evaluation
 from rdfs.keys import Key
 from rdfs.models import Detector, load
-from rdfs.models.heads import HeadBank
+from rdfs.models.heads import score_heads
 from rdfs.models.info import CUSTOM
 from rdfs.progress import log
 from rdfs.scoring import score
-from rdfs.selection import fit_keyed_head, with_keyed_head
-from rdfs.study.plan import Entrant, Trial
+from rdfs.selection import feature_count, protected_copy
+from rdfs.study.plan import Entrant, Trial, study_head_recipe
 from rdfs.study.settings import Study
 from rdfs.study.steps import Steps, user_code
 from rdfs.tensor_files import fingerprint
-from rdfs.training import HeadRecipe, train
-from rdfs.training.finishing import finish
-from rdfs.training.heads import CachedFeatures, cache_features, features_of, fit_heads, score_heads
-from rdfs.training.recipes import head_recipe, network_recipe
+from rdfs.training import train
+from rdfs.training.features import CachedFeatures, cache_features, features_of
+from rdfs.training.heads import Bank, fit_heads, packed, unpacked
+from rdfs.training.recipes import AnyHeadRecipe, network_recipe
 from rdfs.transferability import DIRECTIONS
+from rdfs.whole_images import Images
 
 
 @dataclass(frozen=True)
 class KeyedScores:
     """Heads for all keys at one K, with their keys×N scores of the clean patches."""
 
-    heads: HeadBank
+    heads: Bank
     validation: Tensor
     test: Tensor
 
@@ -47,10 +49,6 @@ class Attacked:
     trial: Trial
     patches: Patches
     result: AttackResult
-
-    @property
-    def names(self) -> dict[str, object]:
-        return {"attack": self.trial.label, "margin": self.trial.attack.margin}
 
 
 @dataclass
@@ -71,8 +69,18 @@ class Subject:
         return fingerprint(self.detector.state_dict(), repr(self.detector), user_code(modules))
 
     @cached_property
-    def recipe(self) -> HeadRecipe:
-        return head_recipe(self.detector.info, self.study.heads)
+    def recipe(self) -> AnyHeadRecipe:
+        return study_head_recipe(self.detector, self.study)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The values of K, falling from N."""
+        given = (k for k in self.study.k if k != "N")
+        return sorted({feature_count(self.detector), *given}, reverse=True)
+
+    @cached_property
+    def attacked_patches(self) -> Patches:
+        return self.test.of_class(DIRECTIONS[self.study.direction], self.study.attacked_patches)
 
     @cached_property
     def cached_features(self) -> CachedFeatures:
@@ -86,59 +94,59 @@ class Subject:
         for name in ("cached_features", "test_features"):
             vars(self).pop(name, None)
 
-    def scores(self, images: Tensor) -> Tensor:
+    def scores(self, images: Images) -> Tensor:
         path = self.steps.path("scores", self.identity, images)
         doing = f"scoring clean patches with {self.label}"
         return self.steps.tensors(path, doing, lambda: {"": score(self.detector, images)})[""]
 
+    def own_head_scores(self, features: Tensor) -> Tensor:
+        """As 1×N, like those of a bank of heads."""
+        with torch.no_grad(), exact_evaluation(self.detector):
+            return self.detector.head(features).diff(dim=1).T
+
     def keyed(self, k: int) -> KeyedScores:
         count, seed = self.study.keys, self.study.seed
-        heads = HeadBank(count, k, self.recipe.hidden).eval()
-        heads.to(self.detector.head.threshold.device)
 
         def fit() -> dict[str, Tensor]:
             keys = [Key.throwaway(seed, number) for number in range(count)]
-            weights = fit_heads(self.cached_features, keys, k, self.recipe, seed).state_dict()
-            # Fifty heads on all features are large. All scores come from the rounded weights.
-            return {name: t.half() if "weights" in name else t for name, t in weights.items()}
+            return packed(fit_heads(self.cached_features, keys, k, self.recipe, seed))
 
         def score_clean() -> dict[str, Tensor]:
             validation = score_heads(heads, self.cached_features.validation)
             return {"validation": validation, "test": score_heads(heads, self.test_features)}
 
         where = f"{count} heads on {k} features of {self.label}"
-        path = self.steps.path("heads", *self._head_inputs(k), count)
-        heads.load_state_dict(self.steps.tensors(path, f"fitting {where}", fit))
+        path = self.steps.path("heads", *self.head_inputs(k), count)
+        # All scores come from the weights as they are stored.
+        tensors = self.steps.tensors(path, f"fitting {where}", fit)
+        heads = unpacked(tensors, self.recipe, self.sizes[0]).to(device_of(self.detector))
         path = self.steps.path("head-scores", path.name, self.test.images)
         return KeyedScores(heads, **self.steps.tensors(path, f"scoring {where}", score_clean))
 
     def protected_file(self, key: Key, k: int) -> Path:
         """The detector under a real key, fit to use."""
-        path = self.steps.path("protected", *self._head_inputs(k), key.derive(b"rdfs/step"))
+        path = self.steps.path("protected", *self.head_inputs(k), key.derive(b"rdfs/step"))
         if not path.exists():
-            protected = with_keyed_head(self.detector, k, self.recipe)
-            fit_keyed_head(protected, self.cached_features, key, self.recipe, self.study.seed)
-            finish(protected, self.data, self.recipe, self.study.seed, None)
-            protected.save(path)
+            fitting = (self.cached_features, key, k, self.recipe, self.study.seed)
+            protected_copy(self.detector, self.data, *fitting).save(path)
         return path
 
-    def _head_inputs(self, k: int) -> tuple[object, ...]:
+    def head_inputs(self, k: int) -> tuple[object, ...]:
         return self.identity, self.data.fitting_fingerprint, self.recipe, k, self.study.seed
 
 
 def attacked(sources: Sequence[Subject], trial: Trial) -> Attacked:
     """The trial against one subject, or against several together, on the first one's patches."""
-    first, attack = sources[0], trial.attack
-    patches = first.test.of_class(DIRECTIONS[first.study.direction], first.study.attacked_patches)
+    first, attack, patches = sources[0], trial.attack, sources[0].attacked_patches
     label = "+".join(source.label for source in sources)
     model = first.detector if len(sources) == 1 else Ensemble(each.detector for each in sources)
     inputs = (attack, user_code([attack]), patches.images, patches.labels)
     tensors = first.steps.tensors(
         first.steps.path("attack", *(source.identity for source in sources), *inputs),
         f"attacking {label} with {trial.label}, margin {attack.margin:g}",
-        lambda: vars(attack(model, patches.images, patches.labels)),
+        lambda: attack(model, patches.images, patches.labels).tensors(),
     )
-    return Attacked(label, first.images, trial, patches, AttackResult(**tensors))
+    return Attacked(label, first.images, trial, patches, AttackResult.from_tensors(tensors))
 
 
 def trained(entrant: Entrant, data: PatchDataset, steps: Steps, device: torch.device) -> Detector:
@@ -147,11 +155,10 @@ def trained(entrant: Entrant, data: PatchDataset, steps: Steps, device: torch.de
     if entrant.training is None:
         return copy.deepcopy(start).to(device)
     changes = {name: value for name, value in entrant.training.items() if name != "seed"}
-    inputs = (
-        network_recipe(start.info, device, len(data.train), changes),
-        entrant.training["seed"],
-        data.fitting_fingerprint,
-    )
+    recipe: object = start.info.settings
+    if not start.is_classical:
+        recipe = network_recipe(start.info, device, len(data.train), changes)
+    inputs = (recipe, entrant.training["seed"], data.fitting_fingerprint)
     path = steps.path(
         "detector", start.state_dict(), repr(start), user_code(start.modules()), *inputs
     )

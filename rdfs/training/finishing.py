@@ -9,7 +9,7 @@ from rdfs.models import Detector
 from rdfs.photos.calibration import calibrate
 from rdfs.progress import log
 from rdfs.scoring import score, threshold_for
-from rdfs.training.recipes import Recipe
+from rdfs.training.recipes import AnyHeadRecipe, Recipe
 
 
 def check_false_alarms(false_alarms: float | None) -> None:
@@ -20,7 +20,11 @@ def check_false_alarms(false_alarms: float | None) -> None:
 
 
 def finish(
-    detector: Detector, data: PatchDataset, recipe: Recipe, seed: int, false_alarms: float | None
+    detector: Detector,
+    data: PatchDataset,
+    recipe: Recipe | AnyHeadRecipe,
+    seed: int,
+    false_alarms: float | None,
 ) -> None:
     """Calibrate the threshold if asked, measure on the validation part, and fill in `info`."""
     detector.eval()

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import torch
 
 from rdfs.errors import look_up, require
-from rdfs.models import PRESETS, DetectorInfo
+from rdfs.models import CLASSICAL, PRESETS, DetectorInfo
+from rdfs.models.classical.learner import Learner
 from rdfs.settings import build
 
 # A small folder is learnt by heart, so more passes over it than this only cost time.
@@ -94,6 +95,8 @@ class HeadRecipe(Recipe):
         require(0 <= self.dropout < 1, "dropout is at least 0 and below 1")
 
 
+AnyHeadRecipe = HeadRecipe | Learner
+
 _PLAIN_ADAM: dict[str, Any] = {
     "batch_size": 32,
     "weight_decay": 0.0,
@@ -128,9 +131,12 @@ def network_recipe(
     return build(Recipe, {**asdict(recipe), **changes}, "training")
 
 
-def head_recipe(info: DetectorInfo, changes: Mapping[str, Any]) -> HeadRecipe:
-    """The head recipe of the detector's preset, with `changes`."""
+def head_recipe(info: DetectorInfo, changes: Mapping[str, Any]) -> AnyHeadRecipe:
+    """The head recipe of a network's preset, or a classical detector's own, with `changes`."""
     look_up("preset", info.preset, PRESETS)
+    if classical := CLASSICAL.get(info.architecture):
+        _, learner = classical.parts(info.settings)
+        return build(classical.learner, {**asdict(learner), **changes}, "heads")
     recipe = HeadRecipe()
     if info.preset == "paper":
         recipe = HeadRecipe(

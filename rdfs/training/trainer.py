@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rdfs.data import PatchDataset, Patches
-from rdfs.data.dataset import check_size
 from rdfs.data.pool import TilePool, cut_crops
 from rdfs.devices import DeviceLike, device_of, pick_device, seeded, with_gradients
 from rdfs.errors import ModelError, look_up, require
@@ -19,10 +18,12 @@ from rdfs.evaluation import check_patch_size
 from rdfs.files import PathLike, check_writable
 from rdfs.models import PRESETS, Detector, create, wrap
 from rdfs.models.info import CUSTOM
+from rdfs.models.registry import assemble
 from rdfs.progress import log, progress
 from rdfs.scoring import score
 from rdfs.tensor_files import fingerprint
-from rdfs.tiling import spread
+from rdfs.tiling import WHOLE, parse_size, spread
+from rdfs.training.classical import fit_classical
 from rdfs.training.finishing import check_false_alarms, finish
 from rdfs.training.history import History
 from rdfs.training.recipes import Recipe, network_recipe
@@ -52,7 +53,8 @@ def train(
         false_alarms: set the threshold to this false-alarm rate on the validation images.
         resume: a file that keeps the state after each epoch. If it exists, training goes on
             from there. It is removed at the end.
-        settings: fields of `Recipe`, such as `patches=500_000`.
+        settings: fields of `Recipe`, such as `patches=500_000`; or those of a classical
+            detector's features and head, such as `kernel="linear"`.
     """
     target = pick_device(device)
     check_false_alarms(false_alarms)
@@ -61,6 +63,8 @@ def train(
     if state_file:
         check_writable(state_file, force=True)
     detector = _prepare(model, data, preset, seed)
+    if detector.is_classical:
+        return fit_classical(configured(detector, settings), data, seed, target, false_alarms)
     recipe = network_recipe(detector.info, target, len(data.train), settings)
     with (
         with_gradients(),
@@ -77,7 +81,7 @@ def train(
 
 def check_training(
     model: str,
-    patch_size: int,
+    patch_size: int | str,
     preset: str | None,
     device: DeviceLike,
     false_alarms: float | None,
@@ -85,8 +89,16 @@ def check_training(
 ) -> None:
     """Raise now what `train` would raise only after the images have been read."""
     check_false_alarms(false_alarms)
-    detector = create(model, preset=preset or "compact", patch_size=check_size(patch_size))
-    network_recipe(detector.info, pick_device(device), 0, settings)
+    detector = create(model, preset=preset or "compact", patch_size=parse_size(patch_size))
+    if detector.is_classical:
+        configured(detector, settings)
+    else:
+        network_recipe(detector.info, pick_device(device), 0, settings)
+
+
+def configured(detector: Detector, settings: dict[str, Any]) -> Detector:
+    """An unfitted classical detector like this one, with `settings` changed."""
+    return assemble(replace(detector.info, settings=detector.info.settings | settings))
 
 
 def _prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, seed: int) -> Detector:
@@ -97,6 +109,9 @@ def _prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, see
     else:
         detector = wrap(model)
     require(not detector.info.protection, "train the detector first, and protect it afterwards")
+    if detector.is_classical:
+        return assemble(replace(detector.info, patch_size=data.patch_size))
+    require(data.patch_size != WHOLE, "a network takes patches; set their size to 64 or 128")
     require(any(p.requires_grad for p in detector.parameters()), "the network has nothing to train")
     if preset:
         look_up("preset", preset, PRESETS)

@@ -1,0 +1,1 @@
+"""Detectors on hand-made features: a feature family, and a head that scikit-learn fits."""

@@ -1,0 +1,120 @@
+"""What a classical head must define, and the module that holds a fitted one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rdfs.errors import require
+from rdfs.settings import Whole
+
+Fitted = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """N×K values, their classes, and a number for the photo that each came from."""
+
+    values: np.ndarray
+    labels: np.ndarray
+    photos: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Samples":
+        return Samples(self.values[rows], self.labels[rows], self.photos[rows])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(ABC):
+    """A head's settings. It is fitted to plain tensors, so that saving needs no pickle.
+
+    Attributes:
+        normalise: divide each feature by its deviation on the training set.
+        patches: the most patches, or whole images, to fit on.
+        crops: how many random squares of each whole image are fitted on beside it, so that the
+            detector also judges patches.
+    """
+
+    normalise: bool = True
+    patches: Annotated[int, Field(ge=4, le=12_000)] = 3000
+    crops: Annotated[Whole, Field(le=64)] = 0
+
+    # Each fitted tensor's sizes, a letter for each axis; k is the number of features.
+    shapes: ClassVar[Mapping[str, str]]
+
+    @abstractmethod
+    def fit(self, samples: Samples, seed: int) -> Mapping[str, np.ndarray | float]:
+        """The values are centred, and their variances sum to 1."""
+
+    @abstractmethod
+    def score(self, fitted: Fitted, values: Tensor) -> Tensor:
+        """The log-odds of "manipulated" for N×K values, differentiably."""
+
+
+class FittedHead(nn.Module):
+    """N×features to N logits. It computes on the CPU in float64, as kernel sums cancel."""
+
+    indices: Tensor
+    scale: Tensor
+
+    def __init__(self, learner: Learner, tensors: Fitted, feature_count: int) -> None:
+        super().__init__()
+        self.learner = learner
+        _check_shapes({"indices": "k", "mean": "k", "scale": "k", **learner.shapes}, tensors)
+        indices = tensors["indices"]
+        require(
+            indices.dtype == torch.int64 and indices.min() >= 0 and indices.max() < feature_count,
+            f"the head must select among {feature_count} features",
+        )
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+
+    @classmethod
+    def fit(cls, learner: Learner, samples: Samples, indices: list[int], seed: int) -> "FittedHead":
+        """A head on those of the samples' features that `indices` names."""
+        values = samples.values[:, indices]
+        mean, deviation = values.mean(axis=0), values.std(axis=0)
+        # Without a floor, a feature that is all but dead would blow up where it does fire.
+        scale = deviation.clip(min=1e-3 * deviation.mean() + 1e-20)
+        scale = scale if learner.normalise else np.ones_like(scale)
+        scale *= np.linalg.norm(deviation / scale) or 1
+        standard = Samples(((values - mean) / scale).astype(float), samples.labels, samples.photos)
+        arrays = {"mean": mean, "scale": scale, **learner.fit(standard, seed)}
+        tensors = {name: torch.tensor(each, dtype=torch.float32) for name, each in arrays.items()}
+        return cls(learner, tensors | {"indices": torch.tensor(indices)}, samples.values.shape[1])
+
+    def extra_repr(self) -> str:
+        return repr(self.learner)
+
+    def forward(self, features: Tensor) -> Tensor:
+        fitted = {name: tensor.cpu().double() for name, tensor in self.named_buffers()}
+        values = (features.cpu()[:, self.indices.cpu()].double() - fitted["mean"]) / fitted["scale"]
+        return self.learner.score(fitted, values).to(features.dtype).to(features.device)
+
+
+class FittedBank(nn.ModuleList):
+    """The heads of several keys: N×features to keys×N logits."""
+
+    rows_at_once = 4096
+
+    def __init__(self, heads: Iterable[FittedHead]) -> None:
+        super().__init__(heads)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.stack([head(features) for head in self])
+
+
+def _check_shapes(shapes: Mapping[str, str], tensors: Fitted) -> None:
+    require({*shapes} == {*tensors}, f"the head must hold exactly {', '.join(sorted(shapes))}")
+    sizes = {"2": 2}
+    for name, letters in shapes.items():
+        shape = tensors[name].shape
+        expected = tuple(map(sizes.setdefault, letters, shape))
+        require(
+            len(shape) == len(letters) and shape == expected and tensors[name].numel(),
+            f"the head's {name} has shape {tuple(shape)}, which does not fit the rest",
+        )

@@ -1,0 +1,113 @@
+"""What keyed selection does against K, clean and under each attack."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rdfs.evaluation import summarise
+from rdfs.models.heads import score_heads
+from rdfs.rates import difference, rate
+from rdfs.scoring import threshold_for
+from rdfs.study.feature_attacks import FeatureAttacks
+from rdfs.study.plan import FeatureTrial
+from rdfs.study.results import Results, Row, sample_rows
+from rdfs.study.subject import Attacked, Subject
+from rdfs.training.features import features_of
+from rdfs.transferability import fooled_rate, is_right
+
+
+@dataclass(frozen=True)
+class _Challenge:
+    """An attack's names, and the features that it leaves against a defender with K of them."""
+
+    names: Row
+    misclassified: Tensor
+    features: Callable[[int], Tensor]
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """Keys×N scores of the validation, test and to-be-attacked patches, and after each attack."""
+
+    validation: Tensor
+    test: Tensor
+    before: Tensor
+    after: list[Tensor]
+
+
+def measure_rdfs(
+    results: Results,
+    task: str,
+    subject: Subject,
+    attacks: Sequence[Attacked],
+    on_features: FeatureAttacks,
+) -> None:
+    """Each K beside the control at K=N, at equal false alarms and at each head's own threshold."""
+    n, patches = subject.sizes[0], subject.attacked_patches
+    challenges = [_on_pixels(subject, each) for each in attacks]
+    challenges += [_on_features(on_features, trial, n) for trial in on_features.trials]
+    pristine = subject.data.validation.labels == 0
+    control: dict[tuple[str, int], Tensor] = {}
+    for k, scores in _scores_by_k(subject, on_features.features, challenges):
+        equal = threshold_for(scores.validation[:, pristine], subject.study.false_alarms)[:, None]
+        for name, threshold in {"equal": equal, "own": torch.zeros_like(equal)}.items():
+            kind = "unprotected" if k is None else "control" if k == n else "rdfs"
+            shared = {
+                "task": task,
+                "detector": subject.label,
+                "threshold": name,
+                "head": kind,
+                "k": k,
+            }
+            clean = asdict(summarise(scores.test - threshold, subject.test))
+            del clean["seen_images"]
+            results.tables["rdfs_clean"].append(shared | clean)
+            for number, challenge in enumerate(challenges):
+                before, after = scores.before - threshold, scores.after[number] - threshold
+                right, counted = is_right(after, patches), ~challenge.misclassified
+                baseline = control.setdefault((name, number), right)
+                rates = {
+                    "accuracy": rate(right, patches.names, counted),
+                    "gain": difference(
+                        right[:, counted], baseline[:, counted], patches.names[counted.numpy()]
+                    ),
+                    "fooled": fooled_rate(before, after, challenge.misclassified, patches),
+                }
+                row = shared | challenge.names
+                results.tables["rdfs_attacked"].append(
+                    row | {key: asdict(r) for key, r in rates.items()}
+                )
+                results.samples["rdfs_scores"] += sample_rows(
+                    row, patches, mean_score=after.mean(dim=0), keys_right=right.sum(dim=0)
+                )
+
+
+def _on_pixels(subject: Subject, attacked: Attacked) -> _Challenge:
+    features = features_of(subject.detector, attacked.result.images)
+    return _Challenge(attacked.trial.names, attacked.result.misclassified, lambda k: features)
+
+
+def _on_features(attacks: FeatureAttacks, trial: FeatureTrial, n: int) -> _Challenge:
+    result_at = partial(attacks.result, trial)
+    return _Challenge(trial.names, result_at(n).misclassified, lambda k: result_at(k).features)
+
+
+def _scores_by_k(
+    subject: Subject, before: Tensor, challenges: Sequence[_Challenge]
+) -> Iterator[tuple[int | None, _Scores]]:
+    """The control first, then each K, then the unprotected detector as `None`."""
+
+    def scored(score: Callable[[Tensor], Tensor], k: int) -> tuple[Tensor, list[Tensor]]:
+        after = [each.features(k).to(before.device) for each in challenges]
+        first, *others = score(torch.cat([before, *after])).cpu().split(len(before), dim=1)
+        return first, others
+
+    for k in subject.sizes:
+        keyed = subject.keyed(k)
+        attacked = scored(partial(score_heads, keyed.heads), k)
+        yield k, _Scores(keyed.validation, keyed.test, *attacked)
+    clean = [subject.scores(part.images)[None] for part in (subject.data.validation, subject.test)]
+    yield None, _Scores(clean[0], clean[1], *scored(subject.own_head_scores, subject.sizes[0]))

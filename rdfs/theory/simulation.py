@@ -1,0 +1,94 @@
+"""Averages the closed forms over random models and keys, and writes the figures and tables."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rdfs.errors import require
+from rdfs.files import PathLike, check_writable, write_csv
+from rdfs.progress import progress
+from rdfs.report import save_figure
+from rdfs.report.rows import Row, where
+from rdfs.theory import figures
+from rdfs.theory.gaussian import GaussianModel, random_projection, random_selection
+
+_REDUCTIONS = {"selection": random_selection, "projection": random_projection}
+_FIGURES = ("figure2-independent", "figure3-dependent", "figure4-angles")
+_MOST_FEATURES = 2000
+
+
+def run_theory(
+    out: PathLike,
+    *,
+    n: int = 300,
+    z: float | None = None,
+    alphas: Sequence[float] = (1.2, 2.0),
+    repeats: int = 500,
+    seed: int = 0,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Draw the paper's figures 2 to 4 in the folder `out`, and return the tables behind them.
+
+    Args:
+        z: the full detector's z-value. The paper's is 4 for independent features, and about 4.9
+            for the others.
+        alphas: the attack's strengths; 1 ends on the boundary.
+    """
+    require(6 <= n <= _MOST_FEATURES, f"n is from 6 to {_MOST_FEATURES} features, not {n}")
+    require(repeats >= 1 and seed >= 0, "repeats start at 1, and a seed at 0")
+    require(z is None or 0 < z < np.inf, f"z must be above 0, not {z}")
+    require(alphas and all(0 < each < np.inf for each in alphas), "each alpha must be above 0")
+    folder = Path(out)
+    files = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")]
+    for name in (*files, "errors.csv", "angles.csv"):
+        check_writable(folder / name, force=force)
+
+    errors, angles = _simulate(n, z, sorted(set(alphas)), repeats, np.random.default_rng(seed))
+    independent = where(errors, features="independent")
+    dependent = [row for row in errors if row["features"] != "independent"]
+    drawings = (
+        (figures.errors, independent),
+        (figures.errors, dependent),
+        (figures.angles, angles),
+    )
+    for name, (draw, rows) in zip(_FIGURES, drawings, strict=True):
+        save_figure(draw, rows, folder / name)
+    write_csv(folder / "errors.csv", errors, force=True)
+    write_csv(folder / "angles.csv", angles, force=True)
+    return {"errors": errors, "angles": angles}
+
+
+def _simulate(
+    n: int, z: float | None, alphas: list[float], repeats: int, rng: np.random.Generator
+) -> tuple[list[Row], list[Row]]:
+    sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros((2 + len(alphas), n)))
+    angles = []
+    for _ in progress(range(repeats), "simulating", "model"):
+        models = {
+            "independent": GaussianModel.independent(n, z or 4),
+            "dependent": GaussianModel.dependent(n, z or 4.9, rng, normalised=False),
+            "normalised": GaussianModel.dependent(n, z or 4.9, rng, normalised=True),
+        }
+        for (features, model), (name, draw) in product(models.items(), _REDUCTIONS.items()):
+            # A square projection can be all but singular, and all n features are the full detector.
+            reduced, full = model.reduced(draw(n - 1, n, rng)), model.unreduced()
+            curves = [[r.eta, *map(r.error, [0, *alphas])] for r in (reduced, full)]
+            sums[features, name] += np.hstack(curves)
+            if name == "selection" and features != "independent":
+                sizes = (n // 6, n // 2, 5 * n // 6)
+                angles += [
+                    {"features": features, "k": k, "angle": reduced.angle[k - 1].item()}
+                    for k in sizes
+                ]
+    errors = [
+        {"features": features, "reduction": name, "alpha": alpha, "k": k}
+        | {"eta": total[0, k - 1].item() / repeats, "error": curve[k - 1].item() / repeats}
+        for (features, name), total in sums.items()
+        for alpha, curve in zip([0, *alphas], total[1:], strict=True)
+        for k in range(1, n + 1)
+    ]
+    return errors, angles

@@ -1,0 +1,107 @@
+"""Fits small dense networks for many keys at once, as batched products."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rdfs.devices import fast_dtype, seeded, with_gradients
+from rdfs.keys import Key
+from rdfs.models.heads import HeadBank, score_heads
+from rdfs.progress import progress
+from rdfs.training.features import CachedFeatures
+from rdfs.training.recipes import HeadRecipe
+from rdfs.training.stepper import Stepper
+
+# Weights and activations of the heads fitted together: a CPU's cache, or a share of a GPU.
+_GROUP_VALUES = {"cpu": 2_000_000}
+_ACCELERATOR_GROUP_VALUES = 100_000_000
+
+
+def fit_dense_heads(
+    cached: CachedFeatures, keys: Sequence[Key], k: int, recipe: HeadRecipe, seed: int
+) -> HeadBank:
+    """One head for each key. Each comes out as it would alone, up to rounding and dropout."""
+    device = cached.train.device
+    widths = [k, *recipe.hidden, 1]
+    per_head = sum((recipe.batch_size + a) * b for a, b in pairwise(widths))
+    per_head += recipe.batch_size * k
+    group = max(1, _GROUP_VALUES.get(device.type, _ACCELERATOR_GROUP_VALUES) // per_head)
+    with with_gradients(), seeded(seed, device):
+        bank = HeadBank(len(keys), k, recipe.hidden).to(device).requires_grad_(False)
+        whole = bank.state_dict()
+        for start in progress(range(0, len(keys), group), f"fitting heads, K={k}", "group"):
+            heads = _untrained(cached, keys[start : start + group], k, recipe, seed)
+            for name, tensor in _fit_group(heads, cached, recipe, seed).items():
+                whole[name][start : start + group] = tensor
+    return bank.eval()
+
+
+def _untrained(
+    cached: CachedFeatures, keys: Sequence[Key], k: int, recipe: HeadRecipe, seed: int
+) -> HeadBank:
+    heads = HeadBank(len(keys), k, recipe.hidden, recipe.dropout)
+    for number, key in enumerate(keys):
+        heads.indices[number] = torch.tensor(key.select(k, cached.train.shape[1]))
+        start = key.derive(b"rdfs/weights/" + hashlib.sha256(str(seed).encode()).digest())
+        generator = torch.Generator().manual_seed(int.from_bytes(start[:8]))
+        for weight in heads.weights:
+            bound = weight.shape[1] ** -0.5
+            weight.data[number].uniform_(-bound, bound, generator=generator)
+    heads.to(cached.train.device)
+    heads.mean[:, 0], heads.scale[:, 0] = cached.mean[heads.indices], cached.scale[heads.indices]
+    return heads
+
+
+def _fit_group(
+    heads: HeadBank, cached: CachedFeatures, recipe: HeadRecipe, seed: int
+) -> dict[str, Tensor]:
+    """The group's weights, each head's as they were when it stopped."""
+    device, (keys, k) = cached.train.device, heads.indices.shape
+    dtype = fast_dtype(device) if recipe.mixed_precision else torch.float32
+    # Features that several heads read are kept once.
+    columns, positions = heads.indices.unique(return_inverse=True)
+    table = (
+        cached.train[:, columns].sub_(cached.mean[columns]).div_(cached.scale[columns]).to(dtype)
+    )
+    targets = cached.train_labels.float()
+
+    def loss_of(rows: Tensor) -> Tensor:
+        batch = table.index_select(0, rows)
+        if k == len(columns):
+            values = batch.expand(keys, -1, -1)
+        else:
+            values = batch.T.contiguous().index_select(0, positions.flatten()).view(keys, k, -1).mT
+        return _losses(heads.score_standardised(values), targets[rows]).sum()
+
+    stepper = Stepper(heads.parameters(), loss_of, recipe, dtype, graph=True)
+    rng = np.random.default_rng(seed)
+    final = {name: tensor.clone() for name, tensor in heads.state_dict().items()}
+    lowest = torch.full((keys,), torch.inf, device=device)
+    stale = torch.zeros(keys, dtype=torch.int64, device=device)
+    running = torch.ones(keys, dtype=torch.bool, device=device)
+    for steps in recipe.epochs():
+        heads.train()
+        rows = torch.from_numpy(rng.integers(len(table), size=(len(steps), recipe.batch_size)))
+        for step, batch_rows in zip(steps, rows.to(device), strict=True):
+            stepper(step, batch_rows)
+        for name, tensor in heads.state_dict().items():
+            final[name][running] = tensor[running]
+        if recipe.patience:
+            losses = _losses(score_heads(heads.eval(), cached.validation), cached.validation_labels)
+            improved = losses < lowest - recipe.min_improvement
+            lowest, stale = torch.where(improved, losses, lowest), (stale + 1) * ~improved
+            running &= stale < recipe.patience
+            if not running.any():
+                break
+    return final
+
+
+def _losses(scores: Tensor, labels: Tensor) -> Tensor:
+    targets = labels.float().expand_as(scores)
+    each = functional.binary_cross_entropy_with_logits(scores.float(), targets, reduction="none")
+    return each.mean(dim=1)

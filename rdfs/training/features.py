@@ -1,0 +1,62 @@
+"""Computes a frozen detector's features once, for all the heads that are fitted on them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from rdfs.data import PatchDataset
+from rdfs.data.samples import training_batches
+from rdfs.devices import device_of
+from rdfs.models import Detector
+from rdfs.models.classical.learner import Learner
+from rdfs.progress import progress
+from rdfs.scoring import run_batched
+from rdfs.training.recipes import AnyHeadRecipe
+from rdfs.whole_images import Images
+
+
+@dataclass(frozen=True)
+class CachedFeatures:
+    """The features of training images and of the validation part."""
+
+    train: Tensor
+    train_labels: Tensor
+    train_photos: Tensor
+    validation: Tensor
+    validation_labels: Tensor
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.train.mean(dim=0)
+
+    @cached_property
+    def scale(self) -> Tensor:
+        deviation = self.train.std(dim=0)
+        # Without a floor, a feature that is all but dead would blow up where it does fire.
+        return deviation.clamp(min=max(1e-2 * deviation.mean().item(), 1e-12))
+
+
+def features_of(detector: Detector, images: Images) -> Tensor:
+    """N×features for uint8 patches or whole images."""
+    return run_batched(detector.features, images, device_of(detector)).flatten(1)
+
+
+def cache_features(
+    detector: Detector, data: PatchDataset, recipe: AnyHeadRecipe, seed: int
+) -> CachedFeatures:
+    """The one pass through the features that all keys and all values of K share."""
+    data.require_parts("train", "validation")
+    if isinstance(recipe, Learner):
+        batches = training_batches(data, recipe.patches, seed, augment=False, crops=recipe.crops)
+    else:
+        batches = training_batches(data, recipe.cached_patches, seed, augment=recipe.augment)
+    parts = [
+        (features_of(detector, images), *origin)
+        for images, *origin in progress(batches, "computing features", "batch")
+    ]
+    device = device_of(detector)
+    train, labels, photos = (torch.cat(each).to(device) for each in zip(*parts, strict=True))
+    validation = features_of(detector, data.validation.images)
+    return CachedFeatures(train, labels, photos, validation, data.validation.labels.to(device))

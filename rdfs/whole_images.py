@@ -1,0 +1,50 @@
+"""Grey images of different sizes, which stand where a tensor of patches otherwise would."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from rdfs.images import Pixels, image_hash
+from rdfs.parallel import parallel_map
+
+
+@dataclass(frozen=True)
+class WholeImages:
+    """Each is made when it is needed, so a large set takes no memory.
+
+    Iterating gives uint8 1×1×H×W tensors. A mask or positions give a subset.
+    """
+
+    hashes: tuple[str, ...]
+    makers: tuple[Callable[[], Pixels], ...] = field(repr=False)
+
+    @classmethod
+    def of(cls, images: Iterable[Tensor]) -> "WholeImages":
+        """Holds these H×W or 1×1×H×W images in memory."""
+        arrays = [image.reshape(image.shape[-2:]).cpu().numpy() for image in images]
+        return cls(tuple(map(image_hash, arrays)), tuple(partial(np.array, a) for a in arrays))
+
+    def __len__(self) -> int:
+        return len(self.makers)
+
+    def __getitem__(self, rows: ArrayLike) -> "WholeImages":
+        chosen = np.atleast_1d(np.arange(len(self))[np.asarray(rows)])
+        return WholeImages(
+            tuple(self.hashes[i] for i in chosen), tuple(self.makers[i] for i in chosen)
+        )
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return parallel_map(lambda make: torch.from_numpy(make())[None, None], self.makers)
+
+
+Images = Tensor | WholeImages
+
+
+def image_at(images: Images, row: int) -> Pixels:
+    """One grey image, as H×W."""
+    return images.makers[row]() if isinstance(images, WholeImages) else images[row, 0].numpy()
