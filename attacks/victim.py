@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rdfs.errors import ModelError
+from rdfs.errors import ModelError, NoGradientError
 
 _USE_BLACKBOX = "or use the attack 'blackbox', which needs only scores"
 _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice", "Clone", "ToCopy")
@@ -81,7 +81,9 @@ class Victim:
                 raise ModelError(f"the model returns probabilities; return logits, {_USE_BLACKBOX}")
             model = _LogProbabilities(model)
         if gradients and not _has_gradient(output, probes):
-            raise ModelError(f"the model has no gradient; make it differentiable, {_USE_BLACKBOX}")
+            raise NoGradientError(
+                f"the model has no gradient; make it differentiable, {_USE_BLACKBOX}"
+            )
         return cls(model, batch_size, dtype)
 
     def forward(self, levels: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from rdfs.devices import device_of
 from rdfs.errors import ModelError, UsageError, require
 from rdfs.files import PathLike
 from rdfs.models.classical.registry import CLASSICAL
-from rdfs.models.info import CUSTOM, FORMAT_VERSION, DetectorInfo
+from rdfs.models.info import COMPOSITE, CUSTOM, FORMAT_VERSION, DetectorInfo
 from rdfs.tensor_files import write_tensors
 
 # Smaller tensors include first layers and normalisation statistics, which need float32.
@@ -56,7 +56,7 @@ class Detector(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         size = self.info.patch_size
-        fits = images.shape[1:] == (1, size, size) or self.info.architecture == CUSTOM
+        fits = images.shape[1:] == (1, size, size) or self.info.architecture in (CUSTOM, COMPOSITE)
         if self.is_classical:
             fits = images.ndim == 4 and images.shape[1] == 1
         if not (fits and images.is_floating_point()):
@@ -72,7 +72,7 @@ class Detector(nn.Module):
 
         A protected detector's weights reveal its key's selection, so its file gets mode 0600.
         """
-        half = half and not self.is_classical
+        half = half and not self.is_classical and self.info.architecture != COMPOSITE
         tensors = {
             name: tensor.half()
             if half and tensor.is_floating_point() and tensor.numel() >= _HALVED_FROM
@@ -80,8 +80,9 @@ class Detector(nn.Module):
             for name, tensor in self.state_dict().items()
         }
         header = {"format": FORMAT_VERSION, "threshold": self.head.threshold.item()}
-        secret = self.info.protection is not None
-        write_tensors(path, tensors, header | asdict(self.info), force=force, secret=secret)
+        write_tensors(
+            path, tensors, header | asdict(self.info), force=force, secret=self.info.has_secret
+        )
 
 
 def wrap(

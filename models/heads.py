@@ -52,13 +52,13 @@ class HeadBank(nn.Module):
 
 
 class KeyedHead(HeadBank):
-    """A bank of one, shaped as a detector's head: N×features to N logits."""
+    """A bank as a detector's head: N×features to N logits, the mean of its `votes` heads."""
 
-    def __init__(self, k: int, hidden: Sequence[int]) -> None:
-        super().__init__(1, k, hidden)
+    def __init__(self, k: int, hidden: Sequence[int], votes: int = 1) -> None:
+        super().__init__(votes, k, hidden)
 
     def forward(self, features: Tensor) -> Tensor:
-        return super().forward(features)[0]
+        return super().forward(features).mean(dim=0)
 
 
 def score_heads(heads: Any, features: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from pydantic import Field
 from rdfs.tiling import WHOLE
 
 FORMAT_VERSION = 1
-CUSTOM = "custom"
+CUSTOM, COMPOSITE = "custom", "composite"
 
 Width = Annotated[int, Field(ge=1, le=8192)]
 
@@ -19,6 +19,7 @@ class Protection:
 
     k: Annotated[int, Field(ge=1, le=2**20)]
     hidden: Annotated[tuple[Width, ...], Field(max_length=8)]
+    votes: Annotated[int, Field(ge=1, le=64)] = 1
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class DetectorInfo:
     settings: dict[str, Any] = field(default_factory=dict)
     preset: str = "compact"
     patch_size: Annotated[int, Field(ge=WHOLE, le=1024)] = 64
+    input_scale: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     protection: Protection | None = None
     whole_image: WholeImage = WholeImage()
     task: str | None = None
@@ -52,3 +54,8 @@ class DetectorInfo:
     accuracy: dict[str, Any] = field(default_factory=dict)
     # Hashes of the photos that shaped the weights or the threshold.
     seen_images: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def has_secret(self) -> bool:
+        """Its weights give away something of a key."""
+        return self.protection is not None or bool(self.settings.get("secret"))

@@ -16,8 +16,10 @@ class PixelConv(nn.Conv2d):
     start with zero mean, so that training sees those traces and not the scene.
     """
 
-    def __init__(self, filters: int, size: int, *, padding: int = 0, bias: bool = True) -> None:
-        super().__init__(1, filters, size, padding=padding, bias=bias)
+    def __init__(
+        self, filters: int, size: int, *, stride: int = 1, padding: int = 0, bias: bool = True
+    ) -> None:
+        super().__init__(1, filters, size, stride, padding, bias=bias)
 
     def reset_parameters(self) -> None:
         with torch.no_grad():
@@ -39,7 +41,9 @@ class PixelConv(nn.Conv2d):
         with torch.autocast(kind, enabled=False):
             # With one channel, only explicit strides tell the backend which layout to produce.
             filters = self.filters().clone(memory_format=layout)
-            responses = functional.conv2d(images * 255 - 128, filters, self.bias, 1, self.padding)
+            responses = functional.conv2d(
+                images * 255 - 128, filters, self.bias, self.stride, self.padding
+            )
         return responses.to(dtype, memory_format=layout)
 
 
@@ -61,6 +65,26 @@ class ConstrainedConv(PixelConv):
         minus_one = torch.full_like(taps[:, :1], -1)
         taps = torch.cat([around[:, :centre], minus_one, around[:, centre:]], dim=1)
         return taps.view(self.weight.shape)
+
+
+class Resample(nn.Module):
+    """Shrinks an image and enlarges it again, which blurs an attack's finest changes."""
+
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def extra_repr(self) -> str:
+        return str(self.scale)
+
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(images.device.type, enabled=False):
+            small = functional.interpolate(images, scale_factor=self.scale, mode="bilinear")
+            return functional.interpolate(small, images.shape[2:], mode="bilinear")
+
+
+def with_resampled_input(features: nn.Module, scale: float) -> nn.Module:
+    return features if scale == 1 else nn.Sequential(Resample(scale), features)
 
 
 def dense_head(features: int, hidden: Sequence[int], dropout: float = 0) -> nn.Sequential:

@@ -11,6 +11,7 @@ from rdfs.models.bcnet import BCnet
 from rdfs.models.bsnet import BSnet
 from rdfs.models.classical.registry import CLASSICAL
 from rdfs.models.detector import Detector, wrap
+from rdfs.models.hardnet import HardNet
 from rdfs.models.info import DetectorInfo
 from rdfs.models.layers import dense_head
 from rdfs.models.tracenet import TraceNet
@@ -24,6 +25,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "bcnet": BCnet,
     "vgg": VGG,
     "tracenet": TraceNet,
+    "hardnet": HardNet,
 }
 PRESETS = {
     "compact": "narrow networks and a fast recipe",

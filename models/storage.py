@@ -9,18 +9,25 @@ from torch import Tensor, nn
 
 from rdfs import checkpoints
 from rdfs.devices import DeviceLike, fast_layout, pick_device, with_gradients
-from rdfs.errors import InputError, UsageError, unknown_name
+from rdfs.errors import InputError, UsageError, require, unknown_name
 from rdfs.files import PathLike
 from rdfs.models.classical.learner import FittedHead
+from rdfs.models.classical.one_and_a_half import OneAndAHalf
 from rdfs.models.classical.registry import CLASSICAL
+from rdfs.models.composite import Composition, combine, width_of
 from rdfs.models.detector import Detector, wrap
 from rdfs.models.heads import KeyedHead
-from rdfs.models.info import CUSTOM, FORMAT_VERSION, DetectorInfo
-from rdfs.models.registry import assemble, create
+from rdfs.models.info import COMPOSITE, CUSTOM, FORMAT_VERSION, DetectorInfo
+from rdfs.models.layers import with_resampled_input
+from rdfs.models.registry import ARCHITECTURES, assemble, create
 from rdfs.settings import build
 from rdfs.tensor_files import read_tensors
 
-_HEAD = "head.layers."
+Tensors = dict[str, Tensor]
+
+
+class _NeedsCode(UsageError):
+    """The mistake is the caller's, and the file is sound."""
 
 
 def load(
@@ -37,14 +44,35 @@ def load(
     path = locate(source)
     with with_gradients():
         tensors, header = read_tensors(path)
-        info = _read_info(path, header)
-        detector = _skeleton(path, info, model, tensors)
-        _fill(path, detector, tensors)
-        if info.architecture != CUSTOM:
-            detector.to(memory_format=fast_layout(target))  # type: ignore[call-overload]
-        if info.protection:
-            detector.features.requires_grad_(False)
-        return detector.to(target).eval()
+        return _restore(path, _read_info(path, header), tensors, model, target)
+
+
+def _restore(
+    path: Path,
+    info: DetectorInfo,
+    tensors: Tensors,
+    model: nn.Module | str | None,
+    target: torch.device,
+) -> Detector:
+    try:
+        if info.architecture == COMPOSITE:
+            detector = _composite(path, info, tensors, model, target)
+        elif info.architecture in CLASSICAL:
+            detector = _classical(info, tensors)
+        else:
+            detector = _skeleton(path, info, model)
+    except UsageError as error:
+        if info.architecture == CUSTOM or isinstance(error, _NeedsCode):
+            raise
+        raise InputError(f"cannot load {path}: {error}") from None
+    _fill(path, detector, tensors)
+    if info.architecture in ARCHITECTURES:
+        detector.to(memory_format=fast_layout(target))  # type: ignore[call-overload]
+    if isinstance(head := detector.head.layers, KeyedHead):
+        detector.features.requires_grad_(False)
+        if head.indices.min() < 0 or head.indices.max() >= width_of(detector):
+            raise InputError(f"cannot load {path}: its head selects features that do not exist")
+    return detector.to(target).eval()
 
 
 def locate(source: PathLike) -> Path:
@@ -71,40 +99,65 @@ def _read_info(path: Path, header: dict[str, Any]) -> DetectorInfo:
         raise InputError(f"cannot load {path}: {error}") from None
 
 
-def _skeleton(
-    path: Path, info: DetectorInfo, model: nn.Module | str | None, tensors: dict[str, Tensor]
-) -> Detector:
+def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> Detector:
     """The right layers. Ours are on the meta device, so metadata cannot claim memory."""
     if info.architecture == CUSTOM:
         if model is None:
-            raise UsageError(
+            raise _NeedsCode(
                 f"{path} holds your own network's weights; supply its code with "
                 "--model package.module:factory, or model= in Python"
             )
         detector = create(model) if isinstance(model, str) else copy.deepcopy(wrap(model))
     else:
-        try:
-            if info.architecture in CLASSICAL:
-                return _classical(info, tensors)
-            with torch.device("meta"):
-                detector = assemble(info)
-        except UsageError as error:
-            raise InputError(f"cannot load {path}: {error}") from None
-    if info.protection:
         with torch.device("meta"):
-            detector.head.layers = KeyedHead(info.protection.k, info.protection.hidden)
+            detector = assemble(info)
+    if shape := info.protection:
+        with torch.device("meta"):
+            detector.head.layers = KeyedHead(shape.k, shape.hidden, shape.votes)
+    detector.features = with_resampled_input(detector.features, info.input_scale)
     detector.info = info
     return detector
 
 
-def _classical(info: DetectorInfo, tensors: dict[str, Tensor]) -> Detector:
+def _classical(info: DetectorInfo, tensors: Tensors) -> Detector:
     """Its head has the sizes that fitting gave it, so it is made from the file's own tensors."""
     family, learner = CLASSICAL[info.architecture].parts(info.settings)
-    own = {name.removeprefix(_HEAD): t for name, t in tensors.items() if name.startswith(_HEAD)}
-    return Detector(family.layer(), FittedHead(learner, own, family.count), info)
+    head = FittedHead(learner, _under(tensors, "head.layers."), family.count)
+    return Detector(family.layer(), head, info)
 
 
-def _fill(path: Path, detector: Detector, tensors: dict[str, Tensor]) -> None:
+def _composite(
+    path: Path,
+    info: DetectorInfo,
+    tensors: Tensors,
+    model: nn.Module | str | None,
+    target: torch.device,
+) -> Detector:
+    composition, members = build(Composition, info.settings, "its metadata is damaged"), []
+    for number, fields in enumerate(composition.members):
+        own = _under(tensors, f"features.members.{number}.", "features.")
+        own |= _under(tensors, f"head.layers.members.{number}.", "head.")
+        require(own, "a member has no weights")
+        member = build(DetectorInfo, fields, "its metadata is damaged")
+        members.append(_restore(path, member, own, model, target))
+    head, secret = (
+        None,
+        torch.zeros(32, dtype=torch.uint8) if composition.rule == "switch" else None,
+    )
+    if composition.rule == "one-and-a-half":
+        head = FittedHead(OneAndAHalf(), _under(tensors, "head.layers.own."), width_of(members[0]))
+    detector = combine(members, composition.rule, secret=secret, head=head)
+    detector.info = info
+    return detector
+
+
+def _under(tensors: Tensors, prefix: str, new_prefix: str = "") -> Tensors:
+    return {
+        new_prefix + n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)
+    }
+
+
+def _fill(path: Path, detector: Detector, tensors: Tensors) -> None:
     expected = detector.state_dict()
     for name in sorted({*expected, *tensors}):
         shapes = [tuple(each[name].shape) if name in each else None for each in (tensors, expected)]

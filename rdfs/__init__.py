@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rdfs import attacks, checkpoints, models, theory
+    from rdfs.auditing import audit
     from rdfs.data import PatchDataset, Patches
+    from rdfs.defences import defend
     from rdfs.devices import pick_device
     from rdfs.errors import InputError, ModelError, RdfsError, UsageError
     from rdfs.evaluation import evaluate
@@ -31,7 +33,9 @@ __all__ = [
     "UsageError",
     "attack_photos",
     "attacks",
+    "audit",
     "checkpoints",
+    "defend",
     "detect",
     "evaluate",
     "heatmap",
@@ -51,6 +55,8 @@ __all__ = [
 
 # Names load on first use, so that `rdfs --help` does not wait for torch.
 _HOMES = {
+    "auditing": ("audit",),
+    "defences": ("defend",),
     "data": ("PatchDataset", "Patches"),
     "devices": ("pick_device",),
     "errors": ("InputError", "ModelError", "RdfsError", "UsageError"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from rdfs import checkpoints
 from rdfs.attacks import ATTACKS
+from rdfs.defences import DEFENCES
 from rdfs.manipulations import MANIPULATIONS
 from rdfs.models import ARCHITECTURES, CLASSICAL
 from rdfs.rates import Rate
@@ -21,6 +22,7 @@ def catalogue() -> dict[str, dict[str, Any]]:
             for name, m in MANIPULATIONS.items()
         },
         "attacks": {name: _summary(kind) for name, kind in ATTACKS.items()},
+        "defences": {name: _summary(each) for name, each in DEFENCES.items()},
     }
 
 
@@ -35,5 +37,5 @@ def describe_checkpoint(card: dict[str, Any]) -> str:
     return "\n    ".join(lines)
 
 
-def _summary(kind: type) -> str:
+def _summary(kind: object) -> str:
     return (inspect.getdoc(kind) or "").partition("\n")[0]

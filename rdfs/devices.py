@@ -88,29 +88,37 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode. Each layer gets its own mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
 def exact_evaluation(model: nn.Module) -> Iterator[None]:
     """Eval mode and frozen weights, in true float32. Everything is restored afterwards."""
     keep_freed_memory()
-    modes = [(module, module.training) for module in model.modules()]
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
     device = device_of(model)
     backends = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     precisions = [(each, each.fp32_precision) for each in backends if device.type == "cuda"]
     try:
-        model.eval()
         for weight in trainable:
             weight.requires_grad_(False)
         for backend, _ in precisions:
             backend.fp32_precision = "ieee"
-        with autocast(device, torch.float32):
+        with evaluating(model), autocast(device, torch.float32):
             yield
     finally:
         for backend, precision in precisions:
             backend.fp32_precision = precision
         for weight in trainable:
             weight.requires_grad_(True)
-        for module, training in modes:
-            module.training = training
 
 
 @contextmanager

@@ -23,6 +23,10 @@ class ModelError(RdfsError):
     """A network does not behave as the job needs."""
 
 
+class NoGradientError(ModelError):
+    """A gradient attack cannot work on this network."""
+
+
 def require(condition: object, message: str) -> None:
     """Raise `UsageError(message)` unless the condition holds."""
     if not condition:

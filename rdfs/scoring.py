@@ -1,6 +1,7 @@
 """Runs a network over many patches, in batches and in exact float32."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,12 @@ def score(detector: nn.Module, images: Images) -> Tensor:
     """
     logits = run_batched(detector, images).cpu()
     return logits[:, 1] - logits[:, 0]
+
+
+def head_scores(detector: Any, features: Tensor) -> Tensor:
+    """The same from a detector's N×features."""
+    with torch.no_grad(), exact_evaluation(detector):
+        return detector.head(features).diff(dim=1)[:, 0].cpu()
 
 
 def threshold_for(pristine_scores: Tensor, false_alarms: float) -> Tensor:

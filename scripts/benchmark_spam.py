@@ -44,9 +44,8 @@ def features(photos: str) -> None:
     for shape in ((1000, 1500), (2000, 3000), (4000, 6000)):
         image = tiled(*shape)
         each = seconds(partial(rdfs.models.spam, image[None]))
-        print(
-            f"{image.size / 1e6:g} MP: {1e3 * each:.1f} ms, {1e9 * each / image.size:.2f} ns a pixel"
-        )
+        pace = 1e9 * each / image.size
+        print(f"{image.size / 1e6:g} MP: {1e3 * each:.1f} ms, {pace:.2f} ns a pixel")
 
 
 def pixel_attack(detector: rdfs.Detector, data: rdfs.PatchDataset) -> None:

@@ -20,8 +20,8 @@ from rdfs.models.layers import PixelConv, dense_head
 from rdfs.training import HeadRecipe
 from rdfs.training.features import cache_features
 from rdfs.training.heads import fit_heads
+from rdfs.training.objective import make_stepper
 from rdfs.training.recipes import network_recipe
-from rdfs.training.trainer import make_stepper
 from rdfs.training.tuning import tuned
 
 KEYS, K, BATCH = 50, 30, 32

@@ -92,7 +92,9 @@ def _move_best(problem: Problem, active: Active, counts: list[int]) -> Tensor:
     further = (start - problem.originals[active.rows].flatten(1)) * moves
     reach = problem.budget.largest_change if problem.budget else 255
     free = (further < reach) & (start + moves >= 0) & (start + moves <= 255)
-    # A move is ranked by its gain for the squared error that it changes.
+    # A move is ranked by its gain for the squared error that it changes. After a restart,
+    # undoing a move is no cheaper than adding to it, or two moves could take turns.
+    further = further.abs().where(active.restarts[:, None] > 0, further)
     worth = active.slopes.flatten(1).abs() * free / (2 * further + 1).abs()
     worth, order = worth.topk(counts[-1], dim=1)
     moves = moves.gather(1, order) * (worth > 0)

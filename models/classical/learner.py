@@ -110,7 +110,7 @@ class FittedBank(nn.ModuleList):
 
 def _check_shapes(shapes: Mapping[str, str], tensors: Fitted) -> None:
     require({*shapes} == {*tensors}, f"the head must hold exactly {', '.join(sorted(shapes))}")
-    sizes = {"2": 2}
+    sizes = {"2": 2, "3": 3}
     for name, letters in shapes.items():
         shape = tensors[name].shape
         expected = tuple(map(sizes.setdefault, letters, shape))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rdfs.cli import attacking, fitting, inspecting, studies, theorising
+from rdfs.cli import attacking, defending, fitting, inspecting, studies, theorising
 from rdfs.errors import RdfsError, UsageError, first_line
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ for _command in (
     fitting.train,
     fitting.keygen,
     fitting.protect,
+    defending.defend,
+    defending.audit,
     attacking.attack,
     inspecting.evaluate,
     attacking.transfer,

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import rdfs
 from rdfs.cli import options
 from rdfs.cli.options import parse_settings, parse_split
-from rdfs.cli.output import show
+from rdfs.cli.output import show, table
 from rdfs.errors import require
 from rdfs.files import check_writable
 
@@ -19,7 +19,11 @@ OutFile = Annotated[Path, Option(help="The file to write.")]
 def train(
     out: OutFile,
     images: options.Photos = None,
-    model: Annotated[str, Option(help="A model's name, or package.module:factory.")] = "bsnet",
+    model: Annotated[
+        str | None,
+        Option(help="A model's name, or package.module:factory: bsnet, or hardnet with --harden."),
+    ] = None,
+    harden: Annotated[bool, Option("--harden", help="Train against an attacker.")] = False,
     task: options.Task = None,
     pristine: options.Pristine = None,
     manipulated: options.Manipulated = None,
@@ -43,6 +47,7 @@ def train(
     changes = parse_settings(settings, patches=patches)
     from rdfs.training.trainer import check_training
 
+    model = model or ("hardnet" if harden else "bsnet")
     check_training(model, patch_size, preset, device, false_alarms, changes)
     data = rdfs.PatchDataset(
         images,
@@ -61,6 +66,7 @@ def train(
         model,
         data,
         preset=preset,
+        harden=harden,
         seed=seed,
         device=device,
         false_alarms=false_alarms,
@@ -68,7 +74,7 @@ def train(
         **changes,
     )
     detector.save(out, force=force)
-    _show_tested(out, {"trained": detector}, data, json)
+    show_tested(out, {"trained": detector}, data, json)
     return int(bool(data.skipped.unreadable))
 
 
@@ -81,9 +87,13 @@ def keygen(out: OutFile, force: options.Force = False, json: options.Json = Fals
 def protect(
     detector: options.DetectorName,
     key: Annotated[Path, Option(help="A key file from rdfs keygen.")],
-    k: Annotated[int, Option("-k", help="How many features the key selects.")],
     out: OutFile,
     images: options.Photos = None,
+    k: Annotated[
+        int | None, Option("-k", help="How many features the key selects. Default: by --max-loss.")
+    ] = None,
+    max_loss: Annotated[float, Option(help="The share of clean accuracy that K may cost.")] = 0.02,
+    votes: Annotated[int, Option(help="How many keyed heads vote.")] = 1,
     task: options.Task = None,
     pristine: options.Pristine = None,
     manipulated: options.Manipulated = None,
@@ -108,7 +118,7 @@ def protect(
     from rdfs.selection import check_protection
 
     original = rdfs.load(detector, model=model, device=device)
-    check_protection(original, k, preset, false_alarms, changes)
+    check_protection(original, k, max_loss, votes, preset, false_alarms, changes)
     data = dataset_for(
         original,
         images,
@@ -126,6 +136,8 @@ def protect(
         data,
         key=secret,
         k=k,
+        max_loss=max_loss,
+        votes=votes,
         preset=preset,
         seed=seed,
         device=device,
@@ -133,11 +145,11 @@ def protect(
         **changes,
     )
     protected.save(out, force=force)
-    _show_tested(out, {"original": original, "protected": protected}, data, json)
+    show_tested(out, {"original": original, "protected": protected}, data, json)
     return int(bool(data.skipped.unreadable))
 
 
-def _show_tested(
+def show_tested(
     out: Path, detectors: "dict[str, rdfs.Detector]", data: "rdfs.PatchDataset", json: bool
 ) -> None:
     try:
@@ -145,5 +157,25 @@ def _show_tested(
         lines = [f"{name}, on the test images: {test}" for name, test in tests.items()]
     except rdfs.InputError as error:
         tests, lines = {}, [f"not tested: {error}"]
-    result = {"out": out} | {name: asdict(test) for name, test in tests.items()}
+    result: dict[str, Any] = {"out": out} | {name: asdict(test) for name, test in tests.items()}
+    made = [*detectors.values()][-1].info
+    if made.protection and (figures := made.accuracy.get("trade_off")):
+        result |= {"k": made.protection.k, "trade_off": figures}
+        lines.append(_trade_off(made.protection.k, figures))
     show(result, "\n".join([*lines, f"wrote {out}"]), json)
+
+
+def _trade_off(k: int, figures: dict[str, Any]) -> str:
+    from rdfs.rates import Rate
+
+    names = {"original": "original", "control": "new head, all features", "protected": f"K={k}"}
+    rows = [("head", "no attack", f"the original attacked at {figures['psnr']} dB")]
+    rows += [(words, *(str(Rate(**r)) for r in figures[n].values())) for n, words in names.items()]  # type: ignore[misc]
+    lost = figures["original"]["clean"]["value"] - figures["protected"]["clean"]["value"]
+    gained = figures["protected"]["attacked"]["value"] - figures["control"]["attacked"]["value"]
+    return (
+        f"chose K={k}. Validation images caught, at {figures['false_alarms']:.0%} false alarms:\n"
+        f"{table(rows)}\nlost {100 * lost:.1f} points with no attack; gained {100 * gained:.1f} "
+        "over all features under this attack.\n"
+        "An attacker who knows of the key does better; measure him with rdfs audit."
+    )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -67,6 +68,7 @@ class PatchDataset:
             min(np.min(draws), pool_megabytes, held_out_patches) >= 1,
             "draws, pool_megabytes and held_out_patches must be 1 or more",
         )
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
         self.task = Task.parse(task, first, then)
         self.patch_size = parse_size(patch_size)
         self.skipped = Skipped()
@@ -106,6 +108,11 @@ class PatchDataset:
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(self.hashes[part])} {part}" for part in PARTS)
         return f"PatchDataset({self.name}, {self.task.manipulation.name}, images: {sizes})"
+
+    def followed_by(self, operation: str) -> "PatchDataset":
+        """The same photos, read again, with one more step for both classes at the end."""
+        changed: dict[str, Any] = {"then": [self._arguments["then"], operation]}
+        return PatchDataset(**self._arguments | changed)
 
     def require_parts(self, *parts: str) -> None:
         """Fail unless each of these parts holds both classes."""

@@ -71,7 +71,7 @@ def transfer_against_margin(rows: Sequence[Row]) -> Figure:
         for number, attack in enumerate(distinct(rows, "attack")):
             line = where(rows, source=source, target=target, attack=attack)
             margins = [row["margin"] for row in line]
-            _band(fooled, margins, [row["fooled"] for row in line], attack, number)
+            band(fooled, margins, [row["fooled"] for row in line], attack, number)
             psnr = [row["median_psnr"] for row in line]
             quality.plot(margins, psnr, **_style(number))
         fooled.set_title(f"{source} → {target}")
@@ -98,18 +98,16 @@ def rdfs_against_k(
             heads = [row for row in where(clean, detector=detector) if row["k"]]
             sizes = [row["k"] for row in heads]
             if errors:
-                _band(
-                    axes, sizes, [shown(row["detection"]) for row in heads], "missed, clean", None
-                )
+                band(axes, sizes, [shown(row["detection"]) for row in heads], "missed, clean", None)
                 alarms = [100 * row["false_alarms"]["value"] for row in heads]
                 axes.plot(sizes, alarms, label="false alarms", color="grey", linestyle=":")
             else:
-                _band(axes, sizes, [row["accuracy"] for row in heads], "clean, balanced", None)
+                band(axes, sizes, [row["accuracy"] for row in heads], "clean, balanced", None)
             for number, attack in enumerate(attacks):
                 trial = where(attacked, detector=detector, attack=attack, margin=margin)
                 if trial:
                     rates = [shown(only(trial, k=k)["accuracy"]) for k in sizes]
-                    _band(axes, sizes, rates, attack, number)
+                    band(axes, sizes, rates, attack, number)
             _log_axis(axes, sizes, ["N" if row["head"] == "control" else row["k"] for row in heads])
             title = detector if margin is None else f"{detector}, margin {margin:g}"
             axes.set(title=title, xlabel="K, features kept", ylim=(-2, 102))
@@ -135,7 +133,7 @@ def _style(number: int | None) -> dict:
     return {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)], "markersize": 3.5}
 
 
-def _band(
+def band(
     axes: Axes, x: Sequence[float], rates: Sequence[Row], label: str, number: int | None
 ) -> None:
     value, low, high = ([100 * rate[part] for rate in rates] for part in ("value", "low", "high"))

@@ -18,6 +18,11 @@ def render_page(
     pictures: Mapping[tuple[str, str], bytes],
 ) -> str:
     """`pictures` are PNG files, by task and kind."""
+    pictured = [_pictured(row) for row in examples]
+    return render("report.html", about=about, tables=tables, examples=pictured, pictures=pictures)
+
+
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rdfs.report", "."),
         autoescape=True,
@@ -26,9 +31,7 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.filters.update(where=where, only=only, distinct=distinct, url=_url, number=_number)
-    return environment.get_template("report.html").render(
-        about=about, tables=tables, examples=[_pictured(row) for row in examples], pictures=pictures
-    )
+    return environment.get_template(template).render(values)
 
 
 def _pictured(example: Row) -> Row:

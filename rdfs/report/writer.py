@@ -47,11 +47,13 @@ def write_report(
     return json.loads(text)
 
 
-def save_figure(draw: Callable[[Sequence[Row]], Figure], rows: Sequence[Row], stem: Path) -> None:
-    """Draw the rows in the report's style, as a PDF file and a PNG file."""
+def save_figure(draw: Callable[[Sequence[Row]], Figure], rows: Sequence[Row], stem: Path) -> bytes:
+    """Draw the rows in the report's style, as a PDF file and a PNG file. Returns the PNG."""
     with matplotlib.rc_context(figures.STYLE):  # type: ignore[arg-type]
-        for kind, data in _encoded(draw(rows)).items():
-            write_bytes(stem.with_suffix(f".{kind}"), data, force=True)
+        encoded = _encoded(draw(rows))
+    for kind, data in encoded.items():
+        write_bytes(stem.with_suffix(f".{kind}"), data, force=True)
+    return encoded["png"]
 
 
 def _figures(tables: Mapping[str, list[Row]], task: str) -> Iterator[tuple[str, Figure]]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from rdfs.evaluation import summarise
 from rdfs.models.heads import score_heads
 from rdfs.rates import difference, rate
-from rdfs.scoring import threshold_for
+from rdfs.scoring import head_scores, threshold_for
 from rdfs.study.feature_attacks import FeatureAttacks
 from rdfs.study.plan import FeatureTrial
 from rdfs.study.results import Results, Row, sample_rows
@@ -68,11 +68,11 @@ def measure_rdfs(
             for number, challenge in enumerate(challenges):
                 before, after = scores.before - threshold, scores.after[number] - threshold
                 right, counted = is_right(after, patches), ~challenge.misclassified
-                baseline = control.setdefault((name, number), right)
+                baseline = control.setdefault((name, number), right.float().mean(dim=0))
                 rates = {
                     "accuracy": rate(right, patches.names, counted),
                     "gain": difference(
-                        right[:, counted], baseline[:, counted], patches.names[counted.numpy()]
+                        right[:, counted], baseline[counted], patches.names[counted.numpy()]
                     ),
                     "fooled": fooled_rate(before, after, challenge.misclassified, patches),
                 }
@@ -110,4 +110,5 @@ def _scores_by_k(
         attacked = scored(partial(score_heads, keyed.heads), k)
         yield k, _Scores(keyed.validation, keyed.test, *attacked)
     clean = [subject.scores(part.images)[None] for part in (subject.data.validation, subject.test)]
-    yield None, _Scores(clean[0], clean[1], *scored(subject.own_head_scores, subject.sizes[0]))
+    attacked = scored(lambda each: head_scores(subject.detector, each)[None], subject.sizes[0])
+    yield None, _Scores(clean[0], clean[1], *attacked)

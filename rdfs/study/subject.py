@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rdfs.attacks import AttackResult, Ensemble
 from rdfs.data import PatchDataset, Patches
-from rdfs.devices import device_of, exact_evaluation
+from rdfs.devices import device_of
 from rdfs.keys import Key
 from rdfs.models import Detector, load
 from rdfs.models.heads import score_heads
@@ -29,6 +29,9 @@ from rdfs.training.heads import Bank, fit_heads, packed, unpacked
 from rdfs.training.recipes import AnyHeadRecipe, network_recipe
 from rdfs.transferability import DIRECTIONS
 from rdfs.whole_images import Images
+
+# On all the features, heads differ only in their starting weights, and they are the slowest.
+_CONTROL_HEADS = 5
 
 
 @dataclass(frozen=True)
@@ -99,13 +102,10 @@ class Subject:
         doing = f"scoring clean patches with {self.label}"
         return self.steps.tensors(path, doing, lambda: {"": score(self.detector, images)})[""]
 
-    def own_head_scores(self, features: Tensor) -> Tensor:
-        """As 1×N, like those of a bank of heads."""
-        with torch.no_grad(), exact_evaluation(self.detector):
-            return self.detector.head(features).diff(dim=1).T
-
     def keyed(self, k: int) -> KeyedScores:
         count, seed = self.study.keys, self.study.seed
+        if k == self.sizes[0]:
+            count = min(count, _CONTROL_HEADS)
 
         def fit() -> dict[str, Tensor]:
             keys = [Key.throwaway(seed, number) for number in range(count)]
@@ -127,7 +127,7 @@ class Subject:
         """The detector under a real key, fit to use."""
         path = self.steps.path("protected", *self.head_inputs(k), key.derive(b"rdfs/step"))
         if not path.exists():
-            fitting = (self.cached_features, key, k, self.recipe, self.study.seed)
+            fitting = (self.cached_features, [key], k, self.recipe, self.study.seed)
             protected_copy(self.detector, self.data, *fitting).save(path)
         return path
 

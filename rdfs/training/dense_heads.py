@@ -76,7 +76,7 @@ def _fit_group(
             values = batch.expand(keys, -1, -1)
         else:
             values = batch.T.contiguous().index_select(0, positions.flatten()).view(keys, k, -1).mT
-        return _losses(heads.score_standardised(values), targets[rows]).sum()
+        return _losses(heads.score_standardised(values), targets[rows], recipe).sum()
 
     stepper = Stepper(heads.parameters(), loss_of, recipe, dtype, graph=True)
     rng = np.random.default_rng(seed)
@@ -92,7 +92,8 @@ def _fit_group(
         for name, tensor in heads.state_dict().items():
             final[name][running] = tensor[running]
         if recipe.patience:
-            losses = _losses(score_heads(heads.eval(), cached.validation), cached.validation_labels)
+            scores = score_heads(heads.eval(), cached.validation)
+            losses = _losses(scores, cached.validation_labels, recipe)
             improved = losses < lowest - recipe.min_improvement
             lowest, stale = torch.where(improved, losses, lowest), (stale + 1) * ~improved
             running &= stale < recipe.patience
@@ -101,7 +102,7 @@ def _fit_group(
     return final
 
 
-def _losses(scores: Tensor, labels: Tensor) -> Tensor:
+def _losses(scores: Tensor, labels: Tensor, recipe: HeadRecipe) -> Tensor:
     targets = labels.float().expand_as(scores)
     each = functional.binary_cross_entropy_with_logits(scores.float(), targets, reduction="none")
-    return each.mean(dim=1)
+    return (each * (targets + recipe.pristine_weight * (1 - targets))).mean(dim=1)

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from rdfs.data import PatchDataset
 from rdfs.data.samples import training_batches
-from rdfs.devices import device_of
+from rdfs.devices import device_of, seeded
 from rdfs.models import Detector
-from rdfs.models.classical.learner import Learner
+from rdfs.models.classical.learner import Learner, Samples
 from rdfs.progress import progress
 from rdfs.scoring import run_batched
+from rdfs.training.adversary import with_hidden_class
 from rdfs.training.recipes import AnyHeadRecipe
 from rdfs.whole_images import Images
 
@@ -26,6 +27,12 @@ class CachedFeatures:
     train_photos: Tensor
     validation: Tensor
     validation_labels: Tensor
+    # For a hardened head, whose training features are those of attacked patches too.
+    validation_attacked: Tensor | None = None
+
+    def samples(self) -> Samples:
+        columns = (self.train, self.train_labels, self.train_photos)
+        return Samples(*(each.cpu().numpy() for each in columns))
 
     @cached_property
     def mean(self) -> Tensor:
@@ -52,11 +59,26 @@ def cache_features(
         batches = training_batches(data, recipe.patches, seed, augment=False, crops=recipe.crops)
     else:
         batches = training_batches(data, recipe.cached_patches, seed, augment=recipe.augment)
-    parts = [
-        (features_of(detector, images), *origin)
-        for images, *origin in progress(batches, "computing features", "batch")
-    ]
-    device = device_of(detector)
-    train, labels, photos = (torch.cat(each).to(device) for each in zip(*parts, strict=True))
-    validation = features_of(detector, data.validation.images)
-    return CachedFeatures(train, labels, photos, validation, data.validation.labels.to(device))
+    psnr, device = getattr(recipe, "attack_psnr", None), device_of(detector)
+
+    def attacked(images: Tensor, labels: Tensor) -> Tensor:
+        if psnr and not isinstance(recipe, Learner):
+            images = with_hidden_class(detector, images, labels, psnr, recipe.attack_steps)
+        return features_of(detector, images)
+
+    with seeded(seed, device):
+        parts = [
+            # As in training, a third of the manipulated class's weight is on clean patches.
+            (attacked(images, labels * (torch.arange(len(labels)) % 6 != 1)), labels, photos)
+            for images, labels, photos in progress(batches, "computing features", "batch")
+        ]
+        train, labels, photos = (torch.cat(each).to(device) for each in zip(*parts, strict=True))
+        held_out = data.validation
+        return CachedFeatures(
+            train,
+            labels,
+            photos,
+            features_of(detector, held_out.images),
+            held_out.labels.to(device),
+            attacked(held_out.images, held_out.labels) if psnr else None,
+        )

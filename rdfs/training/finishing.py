@@ -1,6 +1,7 @@
 """What follows any fit: the threshold, and the record of how the detector came to be."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 from rdfs.data import PatchDataset
 from rdfs.errors import require
@@ -22,7 +23,7 @@ def check_false_alarms(false_alarms: float | None) -> None:
 def finish(
     detector: Detector,
     data: PatchDataset,
-    recipe: Recipe | AnyHeadRecipe,
+    recipe: Recipe | AnyHeadRecipe | dict[str, Any],
     seed: int,
     false_alarms: float | None,
 ) -> None:
@@ -49,7 +50,7 @@ def finish(
         first=data.task.first.name,
         then=data.task.then.name,
         seed=seed,
-        recipe=asdict(recipe),
+        recipe=recipe if isinstance(recipe, dict) else asdict(recipe),
         data={"name": data.name} | {part: len(hashes) for part, hashes in data.hashes.items()},
         accuracy={"validation": asdict(measured.accuracy)},
         seen_images=tuple(sorted(seen)),

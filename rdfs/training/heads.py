@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from rdfs.keys import Key
-from rdfs.models.classical.learner import FittedBank, FittedHead, Learner, Samples
+from rdfs.models.classical.learner import FittedBank, FittedHead, Learner
 from rdfs.models.heads import HeadBank, KeyedHead
 from rdfs.parallel import parallel_map
 from rdfs.progress import progress
@@ -27,8 +27,7 @@ def fit_heads(
     """
     if not isinstance(recipe, Learner):
         return fit_dense_heads(cached, keys, k, recipe, seed)
-    columns = (cached.train, cached.train_labels, cached.train_photos)
-    samples, count = Samples(*(each.cpu().numpy() for each in columns)), cached.train.shape[1]
+    samples, count = cached.samples(), cached.train.shape[1]
     keys = keys[:1] if k == count else keys
 
     def fit(key: Key) -> FittedHead:
@@ -41,10 +40,11 @@ def fit_heads(
 
 
 def only_head(bank: Bank) -> nn.Module:
-    """A bank of one, as a detector's head."""
+    """The bank as a detector's head. Several dense heads vote."""
     if isinstance(bank, FittedBank):
         return bank[0]
-    head = KeyedHead(bank.indices.shape[1], [each.shape[1] for each in bank.weights][1:])
+    votes, k = bank.indices.shape
+    head = KeyedHead(k, [each.shape[1] for each in bank.weights][1:], votes)
     head.load_state_dict(bank.state_dict())
     return head.to(bank.indices.device)
 

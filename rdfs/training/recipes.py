@@ -3,18 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 
 from rdfs.errors import look_up, require
 from rdfs.models import CLASSICAL, PRESETS, DetectorInfo
 from rdfs.models.classical.learner import Learner
-from rdfs.settings import build
+from rdfs.settings import Count, Positive, build
 
 # A small folder is learnt by heart, so more passes over it than this only cost time.
 _MOST_PASSES = 60
 _WARM_UP = 0.05
+# Adversarial training. False alarms are to be rare, so pristine patches weigh more.
+HARDENING: dict[str, Any] = {"attack_psnr": 50.0, "pristine_weight": 6.0, "patience": 0}
+HARDENED_FALSE_ALARMS = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class Recipe:
     After the share `freeze_from` of the steps, batch normalisation keeps its statistics fixed.
     Residuals are heavy-tailed, so a batch's statistics can differ far from the stored ones; this
     way the network finishes learning with those that it will be used with.
+
+    With `attack_psnr`, the manipulated patches are attacked within that budget in every step, in
+    `attack_steps` steps. A pristine patch counts `pristine_weight` times as much in the loss.
+    `feature_dropout` hides that share of the features from the head, so that small subsets suffice.
     """
 
     patches: int = 200_000
@@ -42,6 +50,10 @@ class Recipe:
     augment: bool = True
     mixed_precision: bool = True
     freeze_from: float = 0.7
+    attack_psnr: Positive | None = None
+    attack_steps: Count = 3
+    pristine_weight: Positive = 1.0
+    feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
     def __post_init__(self) -> None:
         require(self.patches > 0 and self.epoch > 0, "patches and epoch must be above 0")
@@ -148,4 +160,8 @@ def head_recipe(info: DetectorInfo, changes: Mapping[str, Any]) -> AnyHeadRecipe
             dropout=0.5,
             **_PLAIN_ADAM,
         )
+    if info.recipe.get("attack_psnr"):
+        # A head that saw only clean patches would undo the hardening.
+        kept = {name: info.recipe.get(name) for name in ("attack_psnr", "pristine_weight")}
+        changes = {**kept, "cached_patches": 20_000, **changes}
     return build(HeadRecipe, {**asdict(recipe), **changes}, "heads")

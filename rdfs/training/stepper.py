@@ -48,6 +48,8 @@ class Stepper:
                 )
             )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
+        # The share of the steps that is done, where a graph can read it.
+        self.progress = torch.zeros((), device=self.device)
         self._calls = 0
         if self.use_graph:
             self._stream = torch.cuda.Stream(self.device)
@@ -56,6 +58,7 @@ class Stepper:
     def __call__(self, step: int, batch: Tensor) -> Tensor:
         """Take step number `step`. Returns the loss without waiting for the device."""
         rate = self.recipe.rate_at(step)
+        self.progress.fill_(step / self.recipe.steps)
         for optimiser in self.optimisers:
             (group,) = optimiser.param_groups
             group["lr"] = group["lr"].fill_(rate) if self.use_graph else rate

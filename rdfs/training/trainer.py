@@ -7,26 +7,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from rdfs.data import PatchDataset, Patches
-from rdfs.data.pool import TilePool, cut_crops
-from rdfs.devices import DeviceLike, device_of, pick_device, seeded, with_gradients
+from rdfs.devices import DeviceLike, pick_device, seeded, with_gradients
 from rdfs.errors import ModelError, look_up, require
 from rdfs.evaluation import check_patch_size
 from rdfs.files import PathLike, check_writable
 from rdfs.models import PRESETS, Detector, create, wrap
-from rdfs.models.info import CUSTOM
+from rdfs.models.info import COMPOSITE, CUSTOM
 from rdfs.models.registry import assemble
 from rdfs.progress import log, progress
 from rdfs.scoring import score
 from rdfs.tensor_files import fingerprint
 from rdfs.tiling import WHOLE, parse_size, spread
+from rdfs.training.adversary import with_hidden_class
 from rdfs.training.classical import fit_classical
 from rdfs.training.finishing import check_false_alarms, finish
 from rdfs.training.history import History
-from rdfs.training.recipes import Recipe, network_recipe
+from rdfs.training.objective import make_stepper
+from rdfs.training.recipes import HARDENED_FALSE_ALARMS, HARDENING, Recipe, network_recipe
 from rdfs.training.stepper import Stepper
 from rdfs.training.tuning import tuned
 
@@ -38,6 +39,8 @@ def train(
     data: PatchDataset,
     *,
     preset: str | None = None,
+    harden: bool = False,
+    against: nn.Module | None = None,
     seed: int = 0,
     device: DeviceLike = None,
     false_alarms: float | None = None,
@@ -50,6 +53,8 @@ def train(
         model: a name such as `"bsnet"`, `"package.module:factory"`, or a module, which is
             trained in place.
         preset: `"compact"`, the default, or `"paper"`.
+        harden: train against an attacker, and set the threshold to 5% false alarms.
+        against: with `attack_psnr`, attack this detector in place of the one in training.
         false_alarms: set the threshold to this false-alarm rate on the validation images.
         resume: a file that keeps the state after each epoch. If it exists, training goes on
             from there. It is removed at the end.
@@ -63,6 +68,9 @@ def train(
     if state_file:
         check_writable(state_file, force=True)
     detector = _prepare(model, data, preset, seed)
+    if harden:
+        require(not detector.is_classical, "only a network can be hardened")
+        settings, false_alarms = HARDENING | settings, false_alarms or HARDENED_FALSE_ALARMS
     if detector.is_classical:
         return fit_classical(configured(detector, settings), data, seed, target, false_alarms)
     recipe = network_recipe(detector.info, target, len(data.train), settings)
@@ -71,8 +79,8 @@ def train(
         seeded(seed, target),
         tuned(detector, target, mixed=recipe.mixed_precision) as dtype,
     ):
-        stepper = make_stepper(detector, data.train, recipe, dtype)
-        _fit(detector, data, stepper, seed, state_file)
+        stepper = make_stepper(detector, data.train, recipe, dtype, against)
+        _fit(detector, data, stepper, seed, state_file, against or detector)
     finish(detector, data, recipe, seed, false_alarms)
     if state_file:
         state_file.unlink(missing_ok=True)
@@ -109,6 +117,7 @@ def _prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, see
     else:
         detector = wrap(model)
     require(not detector.info.protection, "train the detector first, and protect it afterwards")
+    require(detector.info.architecture != COMPOSITE, "train the members first, then combine them")
     if detector.is_classical:
         return assemble(replace(detector.info, patch_size=data.patch_size))
     require(data.patch_size != WHOLE, "a network takes patches; set their size to 64 or 128")
@@ -122,21 +131,13 @@ def _prepare(model: str | nn.Module, data: PatchDataset, preset: str | None, see
     return detector
 
 
-def make_stepper(detector: Detector, pool: TilePool, recipe: Recipe, dtype: torch.dtype) -> Stepper:
-    """A step that cuts the crops it is given from the pool, on the detector's device."""
-    pixels = pool.pixels.to(device_of(detector))
-
-    def loss_of(crops: Tensor) -> Tensor:
-        images, labels = cut_crops(pixels, crops, pool.patch_size)
-        return functional.cross_entropy(detector(images / 255), labels)
-
-    # A graph would silently freeze any Python branch in a user's network.
-    built_in = detector.info.architecture != CUSTOM
-    return Stepper(detector.parameters(), loss_of, recipe, dtype, graph=built_in)
-
-
 def _fit(
-    detector: Detector, data: PatchDataset, stepper: Stepper, seed: int, state_file: Path | None
+    detector: Detector,
+    data: PatchDataset,
+    stepper: Stepper,
+    seed: int,
+    state_file: Path | None,
+    victim: nn.Module,
 ) -> None:
     recipe = stepper.recipe
     history = History("")
@@ -168,7 +169,7 @@ def _fit(
                         stepper.forget_graph()
                     stepper(step, batch)
                     bar.update()
-            accuracy, loss = _validate(detector, validation)
+                accuracy, loss = _validate(detector, validation, recipe, victim)
             history.record(detector, accuracy, loss, recipe.min_improvement)
             if not recipe.has_settled(steps.start):
                 history.stale_epochs = 0
@@ -188,10 +189,16 @@ def _freeze_statistics(detector: Detector) -> None:
             module.eval()
 
 
-def _validate(detector: Detector, patches: Patches) -> tuple[float, float]:
-    """Balanced accuracy and loss."""
-    scores, labels = score(detector, patches.images), patches.labels
-    weights = 1 / (2 * labels.bincount()[labels])
+def _validate(
+    detector: Detector, patches: Patches, recipe: Recipe, victim: nn.Module
+) -> tuple[float, float]:
+    """Accuracy and loss, under the attack and with the classes' weights that training has."""
+    images, labels = patches.images, patches.labels
+    if recipe.attack_psnr:
+        images = with_hidden_class(victim, images, labels, recipe.attack_psnr, recipe.attack_steps)
+    scores = score(detector, images)
+    weights = (torch.tensor([recipe.pristine_weight, 1]) / labels.bincount())[labels]
+    weights /= weights.sum()
     loss = functional.binary_cross_entropy_with_logits(
         scores, labels.float(), weights, reduction="sum"
     ).item()

@@ -1,0 +1,98 @@
+"""Detectors that hold others: ensembles, a guard in front, and keyed switching."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rdfs.devices import device_of, exact_evaluation
+from rdfs.errors import require
+from rdfs.keys import Key
+from rdfs.models.classical.family import grey_levels
+from rdfs.models.classical.learner import FittedHead
+from rdfs.models.detector import Detector
+from rdfs.models.info import COMPOSITE, DetectorInfo
+from rdfs.tiling import least_side
+
+Rule = Literal["mean", "any", "switch", "one-and-a-half"]
+
+
+@dataclass(frozen=True)
+class Composition:
+    """A composite's settings. `members` holds each one's `DetectorInfo`."""
+
+    rule: Rule
+    members: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=16)]
+    secret: bool
+
+
+class JoinedFeatures(nn.Module):
+    """The members' features side by side; under `switch`, then the number of the chosen one."""
+
+    secret: Tensor | None
+
+    def __init__(self, members: Sequence[Detector], secret: Tensor | None) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(member.features for member in members)
+        self.register_buffer("secret", secret)
+
+    def forward(self, images: Tensor) -> Tensor:
+        columns = [member(images).flatten(1) for member in self.members]
+        if self.secret is not None:
+            # Keyed by the pixels, so that a file's verdict repeats but cannot be foreseen.
+            key = Key(bytes(self.secret.tolist()))
+            tags = [int.from_bytes(key.derive(each.tobytes())) for each in grey_levels(images)]
+            columns.append(images.new_tensor([tag % len(self.members) for tag in tags])[:, None])
+        return torch.cat(columns, dim=1)
+
+
+class JoinedHeads(nn.Module):
+    """Each member's head on its own features, and a rule that makes one score of theirs."""
+
+    def __init__(self, members: Sequence[Detector], rule: Rule, own: FittedHead | None) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(member.head for member in members)
+        self.detectors, self.rule, self.own = tuple(members), rule, own
+        self.sizes = [width_of(member) for member in members]
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.own:
+            return self.own(features)
+        parts = features[:, : sum(self.sizes)].split(self.sizes, dim=1)
+        pairs = zip(self.members, parts, strict=True)
+        scores = torch.cat([head(part).diff(dim=1) for head, part in pairs], dim=1)
+        if self.rule == "switch":
+            return scores.gather(1, features[:, -1:].long())[:, 0]
+        return scores.amax(dim=1) if self.rule == "any" else scores.mean(dim=1)
+
+
+def combine(
+    members: Sequence[Detector],
+    rule: Rule,
+    *,
+    secret: Tensor | None = None,
+    head: FittedHead | None = None,
+) -> Detector:
+    """One detector that holds `members`. `switch` needs a secret, and `one-and-a-half` a head."""
+    sizes = {member.info.patch_size for member in members}
+    require(len(sizes - {0}) <= 1, "the detectors take patches of different sizes")
+    composition = Composition(
+        rule,
+        [asdict(replace(member.info, seen_images=())) for member in members],
+        secret=secret is not None or any(member.info.has_secret for member in members),
+    )
+    seen = tuple(sorted({each for member in members for each in member.info.seen_images}))
+    info = DetectorInfo(COMPOSITE, asdict(composition), patch_size=max(sizes), seen_images=seen)
+    joined = Detector(JoinedFeatures(members, secret), JoinedHeads(members, rule, head), info)
+    return joined.to(device_of(members[0])).eval()
+
+
+def width_of(detector: Detector) -> int:
+    """How many features it has."""
+    side = least_side(detector.info.patch_size)
+    with torch.no_grad(), exact_evaluation(detector):
+        blank = torch.zeros(1, 1, side, side, device=device_of(detector))
+        return detector.features(blank).numel()

@@ -1,0 +1,63 @@
+"""Runs the attackers at every budget, and keeps which patches withstood each."""
+
+from dataclasses import asdict, dataclass, field
+
+import torch
+from torch import Tensor
+
+from rdfs.auditing.attackers import KEY_HOLDER, Attacker
+from rdfs.data import Patches
+from rdfs.models import Detector
+from rdfs.progress import progress
+from rdfs.rates import rate
+from rdfs.report.rows import Row
+from rdfs.scoring import score
+from rdfs.transferability import is_right
+
+WORST = "worst case"
+
+
+@dataclass
+class Curves:
+    """One direction. `withstood[name][psnr]` marks the patches that the detector still gets right.
+
+    An attacker may also leave a patch as it is, so one that is wrong when clean never counts.
+    """
+
+    detector: Detector
+    patches: Patches
+    budgets: list[float]
+    withstood: dict[str, dict[float, Tensor]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.clean = is_right(score(self.detector, self.patches.images), self.patches)
+
+    def run(self, attacker: Attacker, steps: int) -> None:
+        self.withstood[attacker.name] = {
+            psnr: self.survivors(attacker, psnr, steps, self.clean)
+            for psnr in progress(self.budgets, attacker.name, "budget")
+        }
+
+    def survivors(self, attacker: Attacker, psnr: float, steps: int, among: Tensor) -> Tensor:
+        right, some = among.clone(), self.patches[among]
+        for files in attacker.files(some.images, psnr, steps) if len(some) else ():
+            right[among] &= is_right(score(self.detector, files), some)
+        return right
+
+    def worst(self, psnr: float) -> Tensor:
+        """Who withstood every attacker without the key, at this budget and all smaller ones."""
+        outcomes = [
+            right
+            for name, curve in self.withstood.items()
+            for budget, right in curve.items()
+            if name != KEY_HOLDER and budget >= psnr
+        ]
+        return torch.stack([self.clean, *outcomes]).all(dim=0)
+
+    def rows(self) -> list[Row]:
+        curves = self.withstood | {WORST: {psnr: self.worst(psnr) for psnr in self.budgets}}
+        return [
+            {"attacker": name, "psnr": psnr, "right": asdict(rate(right, self.patches.names))}
+            for name, curve in curves.items()
+            for psnr, right in [(None, self.clean), *curve.items()]
+        ]

@@ -1,0 +1,213 @@
+"""What an attacker can find or build for himself: everything but the key."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from rdfs import checkpoints
+from rdfs.auditing.settings import Effort
+from rdfs.data import PatchDataset
+from rdfs.devices import device_of
+from rdfs.keys import Key
+from rdfs.models import Detector, load
+from rdfs.models.composite import JoinedHeads, width_of
+from rdfs.models.heads import score_heads
+from rdfs.progress import log
+from rdfs.scoring import score, threshold_for
+from rdfs.tasks import covers
+from rdfs.tensor_files import fingerprint
+from rdfs.tiling import WHOLE
+from rdfs.training import HeadRecipe, train
+from rdfs.training.features import CachedFeatures, cache_features, features_of
+from rdfs.training.heads import fit_heads, only_head
+from rdfs.training.recipes import AnyHeadRecipe, head_recipe
+
+# From N×1×P×P images to N scores. Above zero is manipulated.
+Scorer = Callable[[Tensor], Tensor]
+
+_REFERENCES = 256
+_MOST_CACHED = 20_000
+_SUBSTITUTE_PATCHES = 32_000
+
+
+@dataclass
+class Knowledge:
+    """`original` and `sources` are what the user supplied of it. The rest is found or fitted."""
+
+    detector: Detector
+    data: PatchDataset
+    effort: Effort
+    seed: int
+    original: Detector | None
+    sources: list[Detector]
+    _cached: dict[int, CachedFeatures] = field(default_factory=dict)
+    _banks: dict[int, tuple[CachedFeatures, nn.Module]] = field(default_factory=dict)
+
+    def unprotected(self) -> Scorer:
+        """The detector as it would be without its keys, or without its defence."""
+        if self.original:
+            return scorer_of(self.original)
+        if not self.detector.info.has_secret:
+            return scorer_of(members_of(self.detector)[0])
+        return self._rebuilt(self.detector, lambda each: scorer_of(self._before_keying(each)), 1)
+
+    def own_keys(self, sign: int) -> Scorer:
+        """High where `sign` × the score is high under many of the attacker's keys."""
+        return self._rebuilt(self.detector, lambda each: self._guessed(each, sign), sign)
+
+    def feature_distance(self, label: int) -> Scorer:
+        """How far the features lie from the nearest of some clear examples of class `label`."""
+        examples = self.data.validation.of_class(label, 2 * _REFERENCES).images
+        scores = (2 * label - 1) * self.scores(self._public, examples)
+        features = features_of(self.detector, examples)
+        deviation = features.std(dim=0).nan_to_num(1)
+        scale = deviation + deviation.mean() + 1e-12
+        references = (features / scale)[(scores >= scores.median()).to(features.device)]
+
+        def distance(images: Tensor) -> Tensor:
+            own = self.detector.features(images).flatten(1) / scale
+            return torch.cdist(own, references).amin(dim=1)
+
+        return distance
+
+    def other_networks(self, sign: int) -> Scorer:
+        members = [scorer_of(each) for each in self._sources]
+        return lambda images: _pessimistic(torch.stack([each(images) for each in members]), sign)
+
+    def scores(self, scorer: Scorer, images: Tensor) -> Tensor:
+        return score(AsModel(scorer, self.detector), images)
+
+    @cached_property
+    def _public(self) -> Scorer:
+        return self.unprotected() if self.detector.info.has_secret else scorer_of(self.detector)
+
+    @cached_property
+    def _sources(self) -> list[Detector]:
+        own = {_weights_of(each) for each in (self.detector, *members_of(self.detector))}
+        found = (
+            self.sources
+            or [
+                each
+                for each in self._pretrained
+                if not each.is_classical and _weights_of(each) not in own
+            ][: self.effort.networks]
+        )
+        if not found and self.data.patch_size != WHOLE:
+            log.info("training a substitute network to transfer from")
+            device = device_of(self.detector)
+            found = [
+                train(
+                    "bsnet", self.data, seed=self.seed, device=device, patches=_SUBSTITUTE_PATCHES
+                )
+            ]
+        return [each.requires_grad_(False) for each in found]
+
+    @cached_property
+    def _pretrained(self) -> list[Detector]:
+        """Those of the same task. A hardened one comes first, as its attacks transfer best."""
+        task = self.data.task.manipulation.name
+        cards = checkpoints.cards()
+        names = [
+            n for n, card in cards.items() if card["task"] == task or covers(card["task"], task)
+        ]
+        names.sort(key=lambda name: ("hardened" not in name, cards[name]["task"] != task))
+        found = [load(name, device=device_of(self.detector)) for name in names]
+        return [each for each in found if each.info.patch_size in (WHOLE, self.data.patch_size)]
+
+    def _rebuilt(
+        self, detector: Detector, keyed: Callable[[Detector], Scorer], sign: int
+    ) -> Scorer:
+        """The detector, with `keyed` in place of each part that has a secret selection."""
+        head = detector.head.layers
+        if not detector.info.has_secret or (isinstance(head, JoinedHeads) and head.own):
+            return scorer_of(detector)
+        if not isinstance(head, JoinedHeads):
+            return keyed(detector)
+        members = [self._rebuilt(each, keyed, sign) for each in head.detectors]
+
+        def joined(images: Tensor) -> Tensor:
+            scores = torch.stack([each(images) for each in members])
+            if head.rule == "switch":
+                return _pessimistic(scores, sign)
+            return scores.amax(dim=0) if head.rule == "any" else scores.mean(dim=0)
+
+        return joined
+
+    def _before_keying(self, protected: Detector) -> Detector:
+        """Its original if that is given or public; or else a head refitted on all the features."""
+        for known in (self.original, *self._pretrained):
+            if known and not known.is_classical and _weights_of(known) == _weights_of(protected):
+                return known
+        cached, recipe = self._features(protected, protected), _recipe_of(protected)
+        bank = fit_heads(
+            cached, [Key.throwaway(self.seed, 0)], width_of(protected), recipe, self.seed
+        )
+        return Detector(protected.features, only_head(bank), protected.info).eval()
+
+    def _guessed(self, protected: Detector, sign: int) -> Scorer:
+        assert protected.info.protection
+        if id(protected) not in self._banks:
+            log.info("fitting heads under %d keys of the attacker's own", self.effort.keys)
+            cached = self._features(protected, self._before_keying(protected))
+            keys = [Key.throwaway(self.seed, -1 - number) for number in range(self.effort.keys)]
+            k, recipe = protected.info.protection.k, _recipe_of(protected)
+            self._banks[id(protected)] = cached, fit_heads(cached, keys, k, recipe, self.seed)
+        cached, bank = self._banks[id(protected)]
+        pristine = score_heads(bank, cached.validation[cached.validation_labels == 0])
+        thresholds = threshold_for(pristine, self.effort.false_alarms)[:, None]
+        return lambda images: _pessimistic(bank(protected.features(images)) - thresholds, sign)
+
+    def _features(self, protected: Detector, attacked: Detector) -> CachedFeatures:
+        """A hardened head is fitted on patches that were attacked on `attacked`."""
+        if id(protected) not in self._cached:
+            recipe = _recipe_of(protected)
+            self._cached[id(protected)] = cache_features(attacked, self.data, recipe, self.seed + 1)
+        return self._cached[id(protected)]
+
+
+class AsModel(nn.Module):
+    """A scorer as a classifier on the detector's device. `lift` is added to every score."""
+
+    lift: Tensor
+
+    def __init__(self, scorer: Scorer, beside: nn.Module, lift: float = 0) -> None:
+        super().__init__()
+        self.scorer = scorer
+        self.register_buffer("lift", torch.tensor(lift, device=device_of(beside)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores = self.scorer(images) + self.lift
+        return torch.stack([torch.zeros_like(scores), scores], dim=1)
+
+
+def scorer_of(detector: Detector) -> Scorer:
+    return lambda images: detector(images).diff(dim=1)[:, 0]
+
+
+def members_of(detector: Detector) -> tuple[Detector, ...]:
+    head = detector.head.layers
+    return head.detectors if isinstance(head, JoinedHeads) else (detector,)
+
+
+def _pessimistic(scores: Tensor, sign: int) -> Tensor:
+    """A mean over the first axis that leans to the judges who are not fooled yet."""
+    spread = scores.detach().std(dim=0, correction=0) + 1
+    return sign * spread * ((sign * scores / spread).logsumexp(dim=0) - math.log(len(scores)))
+
+
+def _recipe_of(protected: Detector) -> AnyHeadRecipe:
+    """The method is public, so the attacker fits his heads as the defender did."""
+    if protected.is_classical:
+        return head_recipe(protected.info, {})
+    known = {each.name for each in fields(HeadRecipe)}
+    used = {name: value for name, value in protected.info.recipe.items() if name in known}
+    used["cached_patches"] = min(used.get("cached_patches", _MOST_CACHED), _MOST_CACHED)
+    return head_recipe(protected.info, used)
+
+
+def _weights_of(detector: Detector) -> str:
+    return fingerprint(detector.features.state_dict())

@@ -1,0 +1,126 @@
+"""Runs an audit, and says in one sentence what it found."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from rdfs.attacks import create
+from rdfs.auditing.attackers import attackers_of
+from rdfs.auditing.checks import run_checks
+from rdfs.auditing.curves import WORST, Curves
+from rdfs.auditing.knowledge import Knowledge
+from rdfs.auditing.settings import effort_of
+from rdfs.data import PatchDataset
+from rdfs.devices import DeviceLike, describe, pick_device, with_gradients
+from rdfs.errors import NoGradientError, require
+from rdfs.evaluation import check_patch_size, summarise, unseen_test_patches
+from rdfs.files import PathLike
+from rdfs.models import Detector, wrap
+from rdfs.progress import log
+from rdfs.report.audit import check_audit_folder, write_audit
+from rdfs.report.rows import Row, where
+from rdfs.scoring import score, threshold_for
+from rdfs.tiling import WHOLE
+from rdfs.transferability import DIRECTIONS
+
+
+def audit(
+    detector: nn.Module,
+    data: PatchDataset,
+    *,
+    out: PathLike | None = None,
+    quick: bool = False,
+    original: nn.Module | None = None,
+    sources: Sequence[nn.Module] = (),
+    seed: int = 0,
+    device: DeviceLike = None,
+    force: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Measure the share of patches that a detector still gets right, against the attacker's budget.
+
+    Returns what results.json holds. With `out`, it also writes that and a report.
+
+    Args:
+        original: the detector before its defence, if the attacker has it.
+        sources: networks to transfer attacks from. The default is pretrained ones of the task.
+        settings: fields of `Effort`, such as `patches=500`.
+    """
+    effort, target = effort_of(quick, settings), pick_device(device)
+    require(data.patch_size != WHOLE, "an audit works on patches; set their size to 64 or 128")
+    if out is not None:
+        check_audit_folder(Path(out), force=force)
+    data.require_parts("validation", "test")
+
+    def own_copy(model: nn.Module) -> Detector:
+        with with_gradients():
+            each = copy.deepcopy(wrap(model, patch_size=data.patch_size))
+        check_patch_size(each, data)
+        return each.to(target).eval().requires_grad_(False)
+
+    audited = own_copy(detector)
+    test = unseen_test_patches([audited], data)
+    pristine = data.validation.of_class(0, len(data.validation)).images
+    audited.head.threshold += threshold_for(score(audited, pristine), effort.false_alarms).item()
+    known = (own_copy(original) if original else None, [*map(own_copy, sources)])
+    knowledge = Knowledge(audited, data, effort, seed, *known)
+    differentiable = _has_gradients(audited, test.images[:1])
+
+    tables: dict[str, list[Row]] = {"curves": [], "checks": []}
+    budgets = sorted(set(effort.budgets), reverse=True)
+    for (direction, label), count in zip(
+        DIRECTIONS.items(), (effort.patches, effort.framed), strict=True
+    ):
+        if count:
+            curves = Curves(audited, test.of_class(label, count), budgets)
+            attackers = list(attackers_of(knowledge, label, differentiable=differentiable))
+            for attacker in attackers:
+                log.info("%s: %s", direction, attacker.name)
+                curves.run(attacker, effort.steps)
+            if label:
+                tables["checks"] += run_checks(curves, attackers, effort)
+            tables["curves"] += [{"direction": direction} | row for row in curves.rows()]
+
+    about = {
+        "task": data.task.manipulation.name,
+        "images": data.name,
+        "keyed": audited.info.has_secret,
+        "seed": seed,
+        **asdict(effort),
+        **{"rdfs": version("rdfs"), "torch": str(torch.__version__), "device": describe(target)},
+    }
+    clean = asdict(summarise(score(audited, test.images), test))
+    results = {"summary": _summary(about, tables), "about": about, "clean": clean, **tables}
+    return write_audit(results, None if out is None else Path(out))
+
+
+def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:
+    try:
+        create("integer", steps=1)(detector, sample, 1)
+    except NoGradientError:
+        return False
+    return True
+
+
+def _summary(about: Row, tables: dict[str, list[Row]]) -> str:
+    rows = where(tables["curves"], direction="hide", attacker=WORST)
+    clean, *attacked = [(row["psnr"], row["right"]["value"]) for row in rows]
+    held = [(psnr, share) for psnr, share in attacked if share >= 0.5]
+    lost = attacked[len(held) :]
+    who = "an attacker who lacks only the key" if about["keyed"] else "an attacker who knows it"
+    parts = [f"{share:.0%} at {psnr:g} dB" for psnr, share in (*held[-1:], *lost[:1])]
+    text = (
+        f"At {100 * about['false_alarms']:g}% false alarms, this detector catches {clean[1]:.0%} "
+        f"of manipulated patches with no attack; against {who}, it catches "
+        + " but only ".join(parts)
+    )
+    text += ", a change that nobody can see." if lost and lost[0][0] >= 45 else "."
+    if not all(row["passed"] for row in tables["checks"]):
+        text += " A check for weak attacks failed, so the true figures may be lower."
+    return text

@@ -1,0 +1,88 @@
+"""Chooses K from a limit on what clean accuracy may lose, and measures what that buys."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rdfs.attacks import create
+from rdfs.data import PatchDataset
+from rdfs.keys import Key
+from rdfs.models import Detector
+from rdfs.models.heads import score_heads
+from rdfs.progress import log
+from rdfs.rates import rate
+from rdfs.scoring import head_scores, threshold_for
+from rdfs.training.features import CachedFeatures, features_of
+from rdfs.training.heads import fit_heads
+from rdfs.training.recipes import AnyHeadRecipe
+
+_SIZES = (5, 10, 20, 30, 50, 100, 200, 400, 800, 1600)
+_FALSE_ALARMS, _ATTACK_PSNR, _ATTACKED = 0.05, 58, 100
+
+
+def smallest_k(
+    detector: Detector,
+    cached: CachedFeatures,
+    keys: list[Key],
+    recipe: AnyHeadRecipe,
+    seed: int,
+    max_loss: float,
+    false_alarms: float | None,
+) -> int:
+    """The least K at which balanced validation accuracy falls by `max_loss` at most.
+
+    For a hardened detector, that must hold under attack as well.
+    """
+    labels, count = cached.validation_labels.cpu(), cached.train.shape[1]
+    versions = [
+        each for each in (cached.validation, cached.validation_attacked) if each is not None
+    ]
+
+    def accuracies(scores: list[Tensor]) -> Tensor:
+        threshold = threshold_for(scores[0][labels == 0], false_alarms) if false_alarms else 0
+        right = ((torch.stack(scores) > threshold) == labels).float()
+        return (right[:, labels == 0].mean(dim=1) + right[:, labels == 1].mean(dim=1)) / 2
+
+    original = accuracies([head_scores(detector, each) for each in versions])
+    for k in (k for k in _SIZES if k < count):
+        heads = fit_heads(cached, keys, k, recipe, seed)
+        keyed = accuracies([score_heads(heads, each).mean(dim=0).cpu() for each in versions])
+        if (original - keyed).max() <= max_loss:
+            return k
+    log.warning("no smaller K keeps the loss within %g, so all features are kept", max_loss)
+    return count
+
+
+def trade_off(
+    original: Detector,
+    protected: Detector,
+    data: PatchDataset,
+    cached: CachedFeatures,
+    recipe: AnyHeadRecipe,
+    seed: int,
+) -> dict[str, Any]:
+    """The validation images caught at 5% false alarms, clean and after an attack on the original.
+
+    A head that is retrained on all the features is the control.
+    """
+    patches, labels = data.validation.of_class(1, _ATTACKED), data.validation.labels
+    name = "pixel" if original.is_classical else "integer"
+    attack = create(name, psnr=_ATTACK_PSNR, seed=seed)
+    attacked = features_of(original, attack(original, patches.images, 1).images)
+    control = fit_heads(cached, [Key.throwaway(seed, 0)], cached.train.shape[1], recipe, seed)
+    judges = {
+        "original": lambda features: head_scores(original, features),
+        "control": lambda features: score_heads(control, features)[0].cpu(),
+        "protected": lambda features: head_scores(protected, features),
+    }
+    figures: dict[str, Any] = {"false_alarms": _FALSE_ALARMS, "psnr": _ATTACK_PSNR}
+    for name, judge in judges.items():
+        scores = judge(cached.validation)
+        threshold = threshold_for(scores[labels == 0], _FALSE_ALARMS)
+        figures[name] = {
+            "clean": asdict(rate(scores > threshold, data.validation.names, labels == 1)),
+            "attacked": asdict(rate(judge(attacked) > threshold, patches.names)),
+        }
+    return figures

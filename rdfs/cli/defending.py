@@ -1,0 +1,152 @@
+"""The commands that defend a detector, and that test a defence."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import rdfs
+from rdfs.cli import options
+from rdfs.cli.fitting import OutFile, show_tested
+from rdfs.cli.options import parse_settings, parse_split
+from rdfs.cli.output import show, table
+from rdfs.errors import require
+from rdfs.files import check_writable
+
+
+def defend(
+    detector: options.DetectorName,
+    defence: Annotated[str, Option(help="A defence's name; see rdfs list.")],
+    out: OutFile,
+    images: options.Photos = None,
+    others: Annotated[
+        list[str] | None, Option("--with", help="Another member of an ensemble; repeatable.")
+    ] = None,
+    key: Annotated[Path | None, Option(help="A key file, for switching.")] = None,
+    false_alarms: Annotated[float, Option(help="The threshold's false-alarm rate.")] = 0.05,
+    settings: options.Settings = None,
+    task: options.Task = None,
+    pristine: options.Pristine = None,
+    manipulated: options.Manipulated = None,
+    first: options.First = None,
+    then: options.Then = None,
+    split: options.Split = "75,10,15",
+    allow_format_cue: options.AllowFormatCue = False,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> int:
+    """Give a detector a defence other than RDFS."""
+    check_writable(out, force=force)
+    require(not key or out.resolve() != key.resolve(), "--out names the key file; choose another")
+    secret, changes = rdfs.Key.load(key) if key else None, parse_settings(settings)
+    from rdfs.defences import check_defence
+    from rdfs.evaluation import dataset_for
+
+    check_defence(defence, len(others or ()), key is not None, false_alarms)
+    members = [rdfs.load(each, model=model, device=device) for each in (detector, *(others or ()))]
+    data = dataset_for(
+        members[0],
+        images,
+        task,
+        pristine=pristine,
+        manipulated=manipulated,
+        first=first,
+        then=then,
+        patch_size=max(each.info.patch_size for each in members),
+        split=parse_split(split),
+        seed=seed,
+        allow_format_cue=allow_format_cue,
+    )
+    defended = rdfs.defend(
+        members[0],
+        data,
+        defence,
+        others=members[1:],
+        key=secret,
+        false_alarms=false_alarms,
+        seed=seed,
+        device=device,
+        **changes,
+    )
+    defended.save(out, force=force)
+    show_tested(out, {"original": members[0], "defended": defended}, data, json)
+    return int(bool(data.skipped.unreadable))
+
+
+def audit(
+    detector: options.DetectorName,
+    out: Annotated[Path, Option(help="The folder for the report.")],
+    images: options.Photos = None,
+    quick: Annotated[bool, Option("--quick", help="Fewer steps and keys, to suit a CPU.")] = False,
+    patches: Annotated[int | None, Option(help="Manipulated patches to attack: 200.")] = None,
+    false_alarms: options.FalseAlarms = None,
+    original: Annotated[
+        str | None, Option(help="The detector before its defence, if the attacker has it.")
+    ] = None,
+    source: Annotated[
+        list[str] | None, Option(help="A network to transfer attacks from; repeatable.")
+    ] = None,
+    settings: options.Settings = None,
+    task: options.Task = None,
+    pristine: options.Pristine = None,
+    manipulated: options.Manipulated = None,
+    first: options.First = None,
+    then: options.Then = None,
+    split: options.Split = "75,10,15",
+    allow_format_cue: options.AllowFormatCue = False,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> int:
+    """Measure what a detector withstands from attackers who know its defence."""
+    changes = parse_settings(settings, patches=patches, false_alarms=false_alarms)
+    from rdfs.auditing.settings import effort_of
+    from rdfs.evaluation import dataset_for
+    from rdfs.report.audit import check_audit_folder
+    from rdfs.report.rows import distinct, where
+    from rdfs.tiling import least_side
+
+    effort_of(quick, changes)
+    check_audit_folder(out, force=force)
+    names = filter(None, (detector, original, *(source or ())))
+    loaded = {name: rdfs.load(name, model=model, device=device) for name in names}
+    data = dataset_for(
+        loaded[detector],
+        images,
+        task,
+        pristine=pristine,
+        manipulated=manipulated,
+        first=first,
+        then=then,
+        patch_size=least_side(loaded[detector].info.patch_size),
+        split=parse_split(split),
+        seed=seed,
+        allow_format_cue=allow_format_cue,
+    )
+    results = rdfs.audit(
+        loaded[detector],
+        data,
+        out=out,
+        quick=quick,
+        original=loaded.get(original or ""),
+        sources=[loaded[name] for name in source or ()],
+        seed=seed,
+        device=device,
+        force=force,
+        **changes,
+    )
+    rows = where(results["curves"], direction="hide")
+    budgets = distinct(rows, "psnr")
+    lines = [("still caught", *(f"{psnr:g} dB" if psnr else "no attack" for psnr in budgets))]
+    for attacker in distinct(rows, "attacker"):
+        shares = {
+            row["psnr"]: f"{row['right']['value']:.0%}" for row in where(rows, attacker=attacker)
+        }
+        lines.append((attacker, *(shares.get(psnr, "") for psnr in budgets)))
+    show(results, f"{results['summary']}\n\n{table(lines)}\n\nwrote {out / 'report.html'}", json)
+    return int(bool(data.skipped.unreadable))

@@ -1,0 +1,55 @@
+"""Puts an audit's files in their folder."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from rdfs.files import check_writable, to_json, write_csv, write_text
+from rdfs.report.figures import band, panels, shared_legend
+from rdfs.report.page import render
+from rdfs.report.rows import Row, distinct, flatten, where
+from rdfs.report.writer import save_figure
+
+AUDIT_FORMAT = 1
+_FILES = ("report.html", "results.json", "curves.csv", "curves.pdf", "curves.png")
+_AXES = {
+    "hide": "manipulated patches still caught, %",
+    "frame": "pristine patches still cleared, %",
+}
+
+
+def check_audit_folder(folder: Path, *, force: bool) -> None:
+    for name in _FILES:
+        check_writable(folder / name, force=force)
+
+
+def write_audit(results: dict[str, Any], folder: Path | None) -> dict[str, Any]:
+    """Write every file if there is a folder, and return what results.json holds."""
+    text = to_json({"format": AUDIT_FORMAT, **results}, indent=1)
+    if folder:
+        write_csv(folder / "curves.csv", map(flatten, results["curves"]), force=True)
+        picture = save_figure(_security_curves, results["curves"], folder / "curves")
+        page = render("audit.html", **results, picture=picture, captions=_AXES)
+        write_text(folder / "report.html", page, force=True)
+        write_text(folder / "results.json", text, force=True)
+    return json.loads(text)
+
+
+def _security_curves(rows: Sequence[Row]) -> Figure:
+    directions, attackers = distinct(rows, "direction"), distinct(rows, "attacker")
+    budgets = distinct(rows, "psnr")
+    figure, (line,) = panels(1, len(directions), 4.2, 3.4, sharey=True)
+    for axes, direction in zip(line, directions, strict=True):
+        for number, attacker in enumerate(attackers):
+            curve = where(rows, direction=direction, attacker=attacker)
+            if len(curve) == len(budgets):
+                rates, worst = [row["right"] for row in curve], attacker == "worst case"
+                band(axes, range(len(budgets)), rates, attacker, None if worst else number)
+        axes.set_xticks(range(len(budgets)), [f"{b:g}" if b else "none" for b in budgets])
+        axes.set(xlabel="attacker's budget, dB of PSNR", ylabel=_AXES[direction], ylim=(-2, 102))
+        axes.grid(alpha=0.25)
+    shared_legend(figure)
+    return figure

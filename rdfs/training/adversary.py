@@ -1,0 +1,55 @@
+"""The quick attack that training runs inside each step. It makes no files, and never waits."""
+
+import torch
+from torch import Tensor, nn
+
+from rdfs.devices import batch_size_for, device_of, evaluating, exact_evaluation, with_gradients
+
+_FIRST_STEP = 0.8
+
+
+def radius_for(psnr: float, side: int) -> float:
+    """The L2 length, on the scale of [0, 1], that leaves a square patch this PSNR."""
+    return side * 10 ** (-psnr / 20)
+
+
+def hidden(detector: nn.Module, images: Tensor, radius: Tensor | float, steps: int) -> Tensor:
+    """Float images, each moved by `radius` at most to look pristine, in steps of falling size.
+
+    The best iterate is kept, and the image itself is the first. Otherwise a network learns to
+    detect the attack's own noise, and passes smooth images that need no attack at all.
+    """
+    change, best = torch.zeros_like(images), images
+    lowest = torch.full_like(images[:, :, :1, :1], torch.inf)
+    with evaluating(detector):
+        for step in range(steps + 1):
+            moved = (images + change).clamp(0, 1).requires_grad_()
+            scores = detector(moved).diff(dim=1)[..., None, None]
+            best = moved.detach().where(scores < lowest, best)
+            lowest = scores.detach().fmin(lowest)
+            if step < steps:
+                (gradient,) = torch.autograd.grad(scores.sum(), moved)
+                change = change - _FIRST_STEP / (1 + step / 3) * radius * _unit(gradient)
+                change = change * (radius / _length(change)).clamp(max=1)
+    return best
+
+
+def with_hidden_class(
+    detector: nn.Module, images: Tensor, labels: Tensor, psnr: float, steps: int
+) -> Tensor:
+    """The uint8 patches, with the manipulated ones attacked."""
+    device, radius = device_of(detector), radius_for(psnr, images.shape[-1])
+    result = images.clone()
+    with with_gradients(), exact_evaluation(detector):
+        for rows in labels.nonzero()[:, 0].split(batch_size_for(device, images[0].numel())):
+            attacked = hidden(detector, images[rows].to(device) / 255, radius, steps)
+            result[rows] = (255 * attacked).round().byte().to(images.device)
+    return result
+
+
+def _length(images: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True).clamp(min=1e-20)
+
+
+def _unit(images: Tensor) -> Tensor:
+    return images / _length(images)
