@@ -113,6 +113,8 @@ class FeatureDescent:
         for _ in range(self.steps if active.keep(todo) else 0):
             points = reached[active.rows].requires_grad_()
             margins = margins_of(points, active.rows)
+            if not margins.requires_grad:
+                break  # A vote of neighbours has no slope.
             gradients = torch.autograd.grad(margins.sum(), points)[0] * scale
             slope, shortfall = gradients.norm(dim=1), self.margin + slack - margins.detach()
             going = (shortfall > 0) & (slope > 0)

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from rdfs.models.classical.illuminant import illuminant_map
 from rdfs.models.classical.registry import CLASSICAL
 from rdfs.models.classical.spam import spam
 from rdfs.models.detector import Detector, wrap
@@ -17,6 +18,7 @@ __all__ = [
     "Detector",
     "DetectorInfo",
     "create",
+    "illuminant_map",
     "load",
     "spam",
     "wrap",

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rdfs.devices import device_of, exact_evaluation
 from rdfs.errors import require
 from rdfs.keys import Key
-from rdfs.models.classical.family import grey_levels
+from rdfs.models.classical.family import FeatureLayer, grey_levels
 from rdfs.models.classical.learner import FittedHead
 from rdfs.models.detector import Detector
 from rdfs.models.info import COMPOSITE, DetectorInfo
@@ -92,6 +92,8 @@ def combine(
 
 def width_of(detector: Detector) -> int:
     """How many features it has."""
+    if isinstance(detector.features, FeatureLayer):
+        return detector.features.family.count
     side = least_side(detector.info.patch_size)
     with torch.no_grad(), exact_evaluation(detector):
         blank = torch.zeros(1, 1, side, side, device=device_of(detector))

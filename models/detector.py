@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rdfs.devices import device_of
 from rdfs.errors import ModelError, UsageError, require
 from rdfs.files import PathLike
-from rdfs.models.classical.registry import CLASSICAL
+from rdfs.models.classical.registry import CLASSICAL, FACES
 from rdfs.models.info import COMPOSITE, CUSTOM, FORMAT_VERSION, DetectorInfo
 from rdfs.tensor_files import write_tensors
 
@@ -53,6 +53,11 @@ class Detector(nn.Module):
     def is_classical(self) -> bool:
         """Hand-made features, which exist for an image of any size."""
         return self.info.architecture in CLASSICAL
+
+    @property
+    def judges_faces(self) -> bool:
+        """Its inputs are pairs of faces cut from an illuminant map, and no photos."""
+        return self.info.architecture == FACES
 
     def forward(self, images: Tensor) -> Tensor:
         size = self.info.patch_size

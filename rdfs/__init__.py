@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rdfs.models import Detector, load, wrap
     from rdfs.photos.attacking import attack_photos
     from rdfs.photos.detection import detect, heatmap
+    from rdfs.photos.face_dataset import FacePairDataset
     from rdfs.scoring import score
     from rdfs.selection import protect
     from rdfs.study import run_study
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Detector",
+    "FacePairDataset",
     "InputError",
     "Key",
     "ModelError",
@@ -66,6 +68,7 @@ _HOMES = {
     "models": ("Detector", "load", "wrap"),
     "photos.attacking": ("attack_photos",),
     "photos.detection": ("detect", "heatmap"),
+    "photos.face_dataset": ("FacePairDataset",),
     "scoring": ("score",),
     "selection": ("protect",),
     "study": ("run_study",),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rdfs.attacks import create
+from rdfs.attacks import FeatureDescent, create, margin_for
 from rdfs.data import PatchDataset
 from rdfs.keys import Key
 from rdfs.models import Detector
@@ -19,7 +19,7 @@ from rdfs.training.heads import fit_heads
 from rdfs.training.recipes import AnyHeadRecipe
 
 _SIZES = (5, 10, 20, 30, 50, 100, 200, 400, 800, 1600)
-_FALSE_ALARMS, _ATTACK_PSNR, _ATTACKED = 0.05, 58, 100
+_FALSE_ALARMS, _ATTACK_PSNR, _PROBABILITY, _ATTACKED = 0.05, 58, 0.1, 100
 
 
 def smallest_k(
@@ -68,16 +68,20 @@ def trade_off(
     A head that is retrained on all the features is the control.
     """
     patches, labels = data.validation.of_class(1, _ATTACKED), data.validation.labels
-    name = "pixel" if original.is_classical else "integer"
-    attack = create(name, psnr=_ATTACK_PSNR, seed=seed)
-    attacked = features_of(original, attack(original, patches.images, 1).images)
+    if original.is_classical:
+        attack = FeatureDescent(margin=margin_for(_PROBABILITY))
+        words = f"its features attacked to a probability of {_PROBABILITY}, with no image made"
+        attacked = attack(original.head, features_of(original, patches.images), 1).features
+    else:
+        result = create("integer", psnr=_ATTACK_PSNR, seed=seed)(original, patches.images, 1)
+        words, attacked = f"attacked at {_ATTACK_PSNR} dB", features_of(original, result.images)
     control = fit_heads(cached, [Key.throwaway(seed, 0)], cached.train.shape[1], recipe, seed)
     judges = {
         "original": lambda features: head_scores(original, features),
         "control": lambda features: score_heads(control, features)[0].cpu(),
         "protected": lambda features: head_scores(protected, features),
     }
-    figures: dict[str, Any] = {"false_alarms": _FALSE_ALARMS, "psnr": _ATTACK_PSNR}
+    figures: dict[str, Any] = {"false_alarms": _FALSE_ALARMS, "attack": words}
     for name, judge in judges.items():
         scores = judge(cached.validation)
         threshold = threshold_for(scores[labels == 0], _FALSE_ALARMS)

@@ -2,23 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from rdfs.data import PatchDataset, Patches
 from rdfs.errors import InputError, require
-from rdfs.files import PathLike
 from rdfs.models import Detector, wrap
 from rdfs.progress import log
 from rdfs.rates import Rate, balanced_accuracy, rate
 from rdfs.scoring import score
-from rdfs.tasks import OperationLike, recorded
 from rdfs.tiling import WHOLE
-
-# Data set options for measuring on a whole folder.
-TEST_ONLY: dict[str, Any] = {"split": (0, 0, 1), "held_out_patches": 40_000}
 
 
 @dataclass(frozen=True)
@@ -51,25 +45,6 @@ def evaluate(detector: nn.Module, data: PatchDataset) -> Evaluation:
     patches = unseen_test_patches([detector], data)
     seen = data.test.photo_count() - patches.photo_count()
     return summarise(score(detector, patches.images), patches, seen)
-
-
-def dataset_for(
-    detector: Detector,
-    images: PathLike | None,
-    task: OperationLike = None,
-    *,
-    first: OperationLike = None,
-    then: OperationLike = None,
-    **options: Any,
-) -> PatchDataset:
-    """A data set made as the detector's own was, except where told otherwise."""
-    if images is not None:
-        info = detector.info
-        task = task or recorded(info.task, "--task")
-        first = first or recorded(info.first, "--first")
-        then = then or recorded(info.then, "--then")
-    options.setdefault("patch_size", detector.info.patch_size)
-    return PatchDataset(images, task, first=first, then=then, **options)
 
 
 def summarise(scores: Tensor, patches: Patches, seen_images: int = 0) -> Evaluation:

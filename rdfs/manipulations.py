@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from rdfs import embedders
 from rdfs.errors import require
 from rdfs.images import Pixels
 
@@ -98,4 +99,11 @@ MANIPULATIONS = {
     "awgn": Manipulation(_awgn, Setting("noise deviation in grey levels", 1, 0.1, 255)),
     "blur": Manipulation(_blur, Setting("Gaussian deviation in pixels", 1, 0.1, 50)),
     "jpeg": Manipulation(_jpeg, Setting("whole-number quality", 75, 1, 100, step=1)),
+    "cox": Manipulation(embedders.cox, Setting("strength of Cox's spread spectrum", 0.1, 0.001, 1)),
+    "piva": Manipulation(
+        embedders.piva, Setting("strength of Piva's spread spectrum", 0.2, 0.001, 1)
+    ),
+    "block": Manipulation(embedders.block, Setting("strength of 8×8 spread spectrum", 3, 0.1, 50)),
+    "qim": Manipulation(embedders.qim, Setting("QIM rate in bits a pixel", 0.1, 0.001, 0.3)),
+    "lsb": Manipulation(embedders.lsb, Setting("LSB rate in bits a pixel", 0.3, 0.001, 1)),
 }

@@ -15,6 +15,7 @@ from rdfs.scoring import score
 
 # The class that is attacked: hide a manipulation, or frame a pristine image.
 DIRECTIONS = {"hide": 1, "frame": 0}
+NO_ATTACK_ON_FACES = "illuminant-knn has no attack on pixels, as it judges a map and not the photo"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def transfer(
     sources = [source] if isinstance(source, nn.Module) else list(source)
     judges = {name: wrap(each, patch_size=data.patch_size) for name, each in targets.items()}
     detectors = [*(wrap(each, patch_size=data.patch_size) for each in sources), *judges.values()]
+    require(not any(each.judges_faces for each in detectors), NO_ATTACK_ON_FACES)
     label = look_up("direction", direction, DIRECTIONS)
     chosen = unseen_test_patches(detectors, data).of_class(label, patches)
     result = attack(

@@ -19,7 +19,8 @@ import torch
 import rdfs
 from rdfs.attacks import Attack, AttackResult, Problem, create
 from rdfs.devices import describe
-from rdfs.evaluation import TEST_ONLY, dataset_for, unseen_test_patches
+from rdfs.evaluation import unseen_test_patches
+from rdfs.matching_data import TEST_ONLY, dataset_for
 
 
 @dataclass(frozen=True, kw_only=True)

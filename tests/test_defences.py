@@ -48,7 +48,9 @@ def test_a_defence_gives_a_detector_that_is_saved_and_attacked(name, detector, d
 
     new.save(tmp_path / "a")
     loaded, patches = rdfs.load(tmp_path / "a"), data.test.of_class(1, 2)
-    assert torch.allclose(rdfs.score(loaded, patches.images), rdfs.score(new, patches.images), atol=1e-3)
+    assert torch.allclose(
+        rdfs.score(loaded, patches.images), rdfs.score(new, patches.images), atol=1e-3
+    )
     assert (stat.S_IMODE((tmp_path / "a").stat().st_mode) == 0o600) == (name == "switching")
     result = rdfs.attacks.create("integer", psnr=45, steps=6)(loaded, patches.images, 1)
     assert (result.margin >= -rdfs.score(loaded, patches.images) - 1e-3).all()
@@ -93,7 +95,9 @@ def test_a_protected_or_own_member_keeps_its_rules(detector, data, tmp_path):
 
 def test_one_and_a_half_classes_refuse_what_two_classes_would_pass():
     rng, labels = np.random.default_rng(0), np.arange(600) % 2
-    samples = Samples(rng.normal(size=(600, 2)) + [6, 0] * labels[:, None], labels, np.arange(600) // 2)
+    samples = Samples(
+        rng.normal(size=(600, 2)) + [6, 0] * labels[:, None], labels, np.arange(600) // 2
+    )
     head = FittedHead.fit(OneAndAHalf(), samples, [0, 1], 0)
     points = torch.tensor([[0.0, 0], [6, 0], [-15, 0], [0, 15]])
     assert (head(points) > 0).tolist() == [False, True, True, True]

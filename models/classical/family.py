@@ -74,3 +74,10 @@ class FeatureLayer(nn.Module):
 def grey_levels(images: Tensor) -> Pixels:
     """Float N×1×H×W in [0, 1] as uint8 N×H×W."""
     return (images.detach()[:, 0] * 255).round_().clamp_(0, 255).byte().contiguous().cpu().numpy()
+
+
+def histograms(values: np.ndarray, bins: int) -> np.ndarray:
+    """N×bins counts of N×… whole numbers from 0 to bins − 1."""
+    rows = values.reshape(len(values), -1)
+    shifted = rows if len(rows) == 1 else rows + bins * np.arange(len(rows))[:, None]
+    return np.bincount(shifted.ravel(), minlength=len(rows) * bins).reshape(-1, bins)

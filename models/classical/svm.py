@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +18,23 @@ Grid = Annotated[tuple[Positive, ...], Field(min_length=1, max_length=32), LISTE
 _MOST_SEARCHED = 1000
 
 
+class Trial(NamedTuple):
+    """A cross-validated log-loss, with its γ and C, and the slope from decision to log-odds."""
+
+    loss: float
+    gamma: float
+    cost: float
+    slope: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Svm(Learner):
-    """Attributes:
-    kernel: `rbf` is exp(−γ|x − y|²), `linear` is x·y, and `polynomial` is (γ x·y + 1)^degree.
-    gamma, cost: the values of γ and C that cross-validation chooses from. The features are scaled
-        to a total variance of 1, so γ has no unit.
+    """An SVM, fitted by scikit-learn.
+
+    Attributes:
+        kernel: `rbf` is exp(−γ|x − y|²), `linear` is x·y, and `polynomial` is (γ x·y + 1)^degree.
+        gamma, cost: the values of γ and C that cross-validation chooses from. The features are
+            scaled to a total variance of 1, so γ has no unit.
     """
 
     normalise: bool = False
@@ -36,8 +47,10 @@ class Svm(Learner):
     shapes: ClassVar[Mapping[str, str]] = {"vectors": "sk", "weights": "s", "bias": "", "gamma": ""}
 
     def fit(self, samples: Samples, seed: int) -> dict[str, Any]:
-        searched = samples[_some_rows(len(samples.labels), seed)]
-        _, gamma, cost, slope = self.best_trial(searched)
+        return self.solved(samples, self.best_trial(samples, seed))
+
+    def solved(self, samples: Samples, trial: Trial) -> dict[str, Any]:
+        _, gamma, cost, slope = trial
         values = torch.from_numpy(samples.values)
         gram = self._kernel(self._base(values, values), gamma).numpy()
         support, weights, bias = _solve(gram, samples.labels, cost)
@@ -48,8 +61,9 @@ class Svm(Learner):
         similarity = self._kernel(self._base(values, fitted["vectors"]), fitted["gamma"])
         return similarity @ fitted["weights"] + fitted["bias"]
 
-    def best_trial(self, samples: Samples) -> tuple[float, float, float, float]:
-        """The least cross-validated log-loss, with its γ, C and slope of the log-odds."""
+    def best_trial(self, samples: Samples, seed: int) -> Trial:
+        rows = np.random.default_rng(seed).permutation(len(samples.labels))[:_MOST_SEARCHED]
+        samples = samples[np.sort(rows)]
         values, labels = torch.from_numpy(samples.values), samples.labels
         base, splits = self._base(values, values), folds_by_photo(samples, self.folds)
         trials = []
@@ -63,7 +77,7 @@ class Svm(Learner):
                     each[test] = (weights @ gram[fit[support]])[test] + bias
             for each, cost in zip(decisions, self.cost, strict=True):
                 loss, slope = _platt(each, labels)
-                trials.append((loss, gamma, cost, slope))
+                trials.append(Trial(loss, gamma, cost, slope))
         return min(trials)
 
     def _base(self, values: Tensor, vectors: Tensor) -> Tensor:
@@ -79,10 +93,6 @@ class Svm(Learner):
 def squared_distances(values: Tensor, vectors: Tensor) -> Tensor:
     lengths = values.square().sum(dim=1, keepdim=True) + vectors.square().sum(dim=1)
     return lengths.addmm_(values, vectors.T, alpha=-2)
-
-
-def _some_rows(count: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).permutation(count)[:_MOST_SEARCHED])
 
 
 def _solve(

@@ -6,10 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from rdfs.images import Pixels
+from rdfs.models.classical.face_pairs import FacePairLayer, FacePairs, pair_image
 from rdfs.models.classical.family import Family
+from rdfs.models.classical.fractional import FractionalTexture
 from rdfs.models.classical.spam import Spam
+from rdfs.models.classical.wavelet import WaveletMoments
 from rdfs.settings import build
 
 
@@ -39,3 +43,39 @@ class SpamTransformer(_FamilyTransformer):
     root: bool = False
 
     family = Spam
+
+
+class WaveletTransformer(_FamilyTransformer):
+    """The 78 wavelet moments."""
+
+    family = WaveletMoments
+
+
+@dataclass(eq=False, repr=False)
+class FractionalTransformer(_FamilyTransformer):
+    """The 1764 fractional texture features."""
+
+    alpha: float = FractionalTexture.alpha
+    mu: float = FractionalTexture.mu
+    levels: int = FractionalTexture.levels
+
+    family = FractionalTexture
+
+
+@dataclass(eq=False, repr=False)
+class FacePairTransformer(TransformerMixin, BaseEstimator):
+    """The 230 features of pairs of RGB crops of `illuminant_map`. Fitting learns the dictionary."""
+
+    ordered: bool = False
+    random_state: int = 0
+
+    def fit(self, pairs: Sequence[Sequence[Pixels]], labels: Any = None) -> Self:
+        layer = FacePairLayer(FacePairs())
+        layer.learn((pair_image(*pair) for pair in pairs), self.random_state)
+        self.dictionary_ = layer.dictionary.numpy()
+        return self
+
+    def transform(self, pairs: Sequence[Sequence[Pixels]]) -> np.ndarray:
+        check_is_fitted(self)
+        stack = np.stack([pair_image(*pair) for pair in pairs])
+        return FacePairs(ordered=self.ordered).of_stack(stack, self.dictionary_)

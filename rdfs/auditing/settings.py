@@ -11,14 +11,16 @@ from rdfs.settings import LISTED, Count, Positive, Whole, build
 
 @dataclass(frozen=True)
 class Effort:
-    """Attributes:
-    patches, framed: how many manipulated and pristine patches are attacked.
-    budgets: the attacker's budgets, as PSNR in dB.
-    steps: gradients for each patch, attacker and budget.
-    keys: how many keys of his own an informed attacker tries.
-    networks: the most networks that attacks are transferred from.
-    probed: how many surviving patches the black-box check tries.
-    longer: survivors at the budget nearest 50 dB are attacked again with this many times the steps.
+    """An audit's settings.
+
+    Attributes:
+        patches, framed: how many manipulated and pristine patches are attacked.
+        budgets: the attacker's budgets, as PSNR in dB.
+        steps: gradients for each patch, attacker and budget.
+        keys: how many keys of his own an informed attacker tries.
+        networks: the most networks that attacks are transferred from.
+        probed: how many surviving patches the black-box check tries.
+        longer: survivors near 50 dB are attacked again with this many times the steps.
     """
 
     patches: Count = 200

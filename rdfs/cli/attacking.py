@@ -73,7 +73,7 @@ def transfer(
     json: options.Json = False,
 ) -> int:
     """Attack one detector, and count how often others are fooled too."""
-    from rdfs.evaluation import TEST_ONLY, dataset_for
+    from rdfs.matching_data import TEST_ONLY, dataset_for
 
     changes = parse_settings(settings, margin=margin, psnr=psnr, linf=linf, seed=seed)
     chosen = rdfs.attacks.create(name, **changes)

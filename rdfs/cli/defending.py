@@ -43,7 +43,7 @@ def defend(
     require(not key or out.resolve() != key.resolve(), "--out names the key file; choose another")
     secret, changes = rdfs.Key.load(key) if key else None, parse_settings(settings)
     from rdfs.defences import check_defence
-    from rdfs.evaluation import dataset_for
+    from rdfs.matching_data import dataset_for
 
     check_defence(defence, len(others or ()), key is not None, false_alarms)
     members = [rdfs.load(each, model=model, device=device) for each in (detector, *(others or ()))]
@@ -106,7 +106,7 @@ def audit(
     """Measure what a detector withstands from attackers who know its defence."""
     changes = parse_settings(settings, patches=patches, false_alarms=false_alarms)
     from rdfs.auditing.settings import effort_of
-    from rdfs.evaluation import dataset_for
+    from rdfs.matching_data import dataset_for
     from rdfs.report.audit import check_audit_folder
     from rdfs.report.rows import distinct, where
     from rdfs.tiling import least_side

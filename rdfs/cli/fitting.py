@@ -29,7 +29,10 @@ def train(
     manipulated: options.Manipulated = None,
     first: options.First = None,
     then: options.Then = None,
-    patch_size: Annotated[str, Option(help="64, 128, or whole for a classical model.")] = "64",
+    faces: options.Faces = None,
+    patch_size: Annotated[
+        str | None, Option(help="64, 128, or whole for a classical model. Default: the model's.")
+    ] = None,
     split: options.Split = "75,10,15",
     draws: Annotated[int, Option(help="Versions of each photo, for random tasks.")] = 1,
     preset: options.Preset = None,
@@ -45,18 +48,23 @@ def train(
     """Train a detector. If interrupted, the same command continues."""
     check_writable(out, force=force)
     changes = parse_settings(settings, patches=patches)
+    from rdfs.matching_data import dataset_of
+    from rdfs.models.classical.registry import CLASSICAL, FACES
     from rdfs.training.trainer import check_training
 
     model = model or ("hardnet" if harden else "bsnet")
-    check_training(model, patch_size, preset, device, false_alarms, changes)
-    data = rdfs.PatchDataset(
+    size = patch_size or (CLASSICAL[model].patch_size if model in CLASSICAL else 64)
+    check_training(model, size, preset, device, false_alarms, changes)
+    data = dataset_of(
+        model == FACES,
         images,
         task,
+        faces=faces,
         pristine=pristine,
         manipulated=manipulated,
         first=first,
         then=then,
-        patch_size=patch_size,
+        patch_size=size,
         split=parse_split(split),
         seed=seed,
         draws=draws,
@@ -99,6 +107,7 @@ def protect(
     manipulated: options.Manipulated = None,
     first: options.First = None,
     then: options.Then = None,
+    faces: options.Faces = None,
     split: options.Split = "75,10,15",
     model: options.OwnModel = None,
     preset: options.Preset = None,
@@ -114,7 +123,7 @@ def protect(
     check_writable(out, force=force)
     require(out.resolve() != key.resolve(), "--out names the key file; choose another name")
     secret, changes = rdfs.Key.load(key), parse_settings(settings)
-    from rdfs.evaluation import dataset_for
+    from rdfs.matching_data import dataset_for
     from rdfs.selection import check_protection
 
     original = rdfs.load(detector, model=model, device=device)
@@ -127,6 +136,7 @@ def protect(
         manipulated=manipulated,
         first=first,
         then=then,
+        faces=faces,
         split=parse_split(split),
         seed=seed,
         allow_format_cue=allow_format_cue,
@@ -169,7 +179,7 @@ def _trade_off(k: int, figures: dict[str, Any]) -> str:
     from rdfs.rates import Rate
 
     names = {"original": "original", "control": "new head, all features", "protected": f"K={k}"}
-    rows = [("head", "no attack", f"the original attacked at {figures['psnr']} dB")]
+    rows = [("head", "no attack", f"the original, {figures['attack']}")]
     rows += [(words, *(str(Rate(**r)) for r in figures[n].values())) for n, words in names.items()]  # type: ignore[misc]
     lost = figures["original"]["clean"]["value"] - figures["protected"]["clean"]["value"]
     gained = figures["protected"]["attacked"]["value"] - figures["control"]["attacked"]["value"]

@@ -9,22 +9,31 @@ from typer import Argument, Option
 import rdfs
 from rdfs.cli import options
 from rdfs.cli.output import show, table
+from rdfs.errors import require
 
 
 def detect(
     detector: options.DetectorName,
     images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     heatmap: Annotated[Path | None, Option(help="A folder for a map of each image.")] = None,
+    face: Annotated[
+        list[str] | None,
+        Option(metavar="X,Y,WIDTH,HEIGHT", help="A face's box, for illuminant-knn; repeatable."),
+    ] = None,
+    faces: options.Faces = None,
     model: options.OwnModel = None,
     device: options.Device = None,
     force: options.Force = False,
     json: options.Json = False,
 ) -> int:
     """Judge whole images: pristine, manipulated or undecided."""
+    from rdfs.faces import Box, BoxList
     from rdfs.photos.detection import detect_files
 
+    require(not (face and faces), "give --face or --faces, and not both")
+    boxes = BoxList.read(faces) if faces else [Box.of(each) for each in face or ()] or None
     judge, failed = rdfs.load(detector, model=model, device=device), False
-    for path, outcome in detect_files(judge, images, heatmaps=heatmap, force=force):
+    for path, outcome in detect_files(judge, images, heatmaps=heatmap, faces=boxes, force=force):
         if isinstance(outcome, rdfs.RdfsError):
             failed = True
             show({"path": path, "error": str(outcome)}, f"{path}: error: {outcome}", json)
@@ -41,6 +50,7 @@ def evaluate(
     manipulated: options.Manipulated = None,
     first: options.First = None,
     then: options.Then = None,
+    faces: options.Faces = None,
     allow_format_cue: options.AllowFormatCue = False,
     model: options.OwnModel = None,
     device: options.Device = None,
@@ -48,7 +58,7 @@ def evaluate(
     json: options.Json = False,
 ) -> int:
     """Measure accuracy on patches. Images that the detector was fitted on are left out."""
-    from rdfs.evaluation import TEST_ONLY, dataset_for
+    from rdfs.matching_data import TEST_ONLY, dataset_for
 
     tested = rdfs.load(detector, model=model, device=device)
     data = dataset_for(
@@ -59,6 +69,7 @@ def evaluate(
         manipulated=manipulated,
         first=first,
         then=then,
+        faces=faces,
         seed=seed,
         allow_format_cue=allow_format_cue,
         **TEST_ONLY,

@@ -29,6 +29,7 @@ Split = Annotated[
     str,
     Option(help="Shares of train, validation and test in name order, or a TOML file of names."),
 ]
+Faces = Annotated[Path | None, Option(help="A CSV or JSON file of face boxes, for illuminant-knn.")]
 OwnModel = Annotated[
     str | None, Option(help="The code of your own network, as package.module:factory.")
 ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from rdfs.data.loading import Loader
 from rdfs.data.pool import TilePool
-from rdfs.data.sources import Skipped, Source, list_pairs, list_photos
+from rdfs.data.sources import Skipped, Source, list_labelled, list_pairs, list_photos
 from rdfs.data.split import DEFAULT_SPLIT, PARTS, Split, split_sources
 from rdfs.errors import InputError, require
 from rdfs.files import PathLike
@@ -27,6 +27,7 @@ class PatchDataset:
     Args:
         images: a folder, searched recursively, or several. Each is split by itself.
         task: makes the manipulated class: `"median:3"`, or a function from image to image.
+            A splicing set whose folders name its classes, as Columbia's do, needs none.
         pristine, manipulated: two folders of ready-made classes, in place of those two.
         first, then: processing of both classes, before and after the task.
         patch_size: 64, 128, or `"whole"` for the classical detectors.
@@ -84,8 +85,13 @@ class PatchDataset:
                 folders and pristine is None and manipulated is None,
                 "give a folder of images and a task, or both a pristine and a manipulated folder",
             )
-            require(task, "name the manipulation to detect, such as --task median")
-            groups = [list_photos(folder, self.skipped) for folder in folders]
+            if task:
+                groups = [list_photos(folder, self.skipped) for folder in folders]
+            else:
+                check = not allow_format_cue
+                sets = [list_labelled(each, self.skipped, check_formats=check) for each in folders]
+                require(all(sets), "name the manipulation to detect, such as --task median")
+                groups = [group for each in sets for group in each]
         self.name = "+".join(Path(folder).resolve().name for folder in folders)
 
         require(np.size(draws) in (1, len(groups)), "draws is one number, or one for each folder")

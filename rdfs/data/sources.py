@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rdfs.data.layouts import labelled_groups
 from rdfs.errors import InputError
 from rdfs.files import PathLike
 from rdfs.images import Compression, find_images, natural_order, read_header
@@ -62,13 +63,43 @@ def list_pairs(
     return sorted(sources.values(), key=lambda source: natural_order(source.name))
 
 
+def list_labelled(folder: PathLike, skipped: Skipped, *, check_formats: bool) -> list[list[Source]]:
+    """The subfolders of a set that names its own classes; or nothing, if it is not one."""
+    groups = labelled_groups(folder)
+    headers = (
+        _headers(folder, skipped, [path for paths in groups.values() for path in paths])
+        if groups
+        else {}
+    )
+    sources = [
+        [Source(name_in(folder, path), {path: (label,)}) for path in paths if path in headers]
+        for (label, _), paths in groups.items()
+    ]
+    if groups and check_formats:
+        _refuse_format_cue(
+            *(
+                [
+                    headers[p]
+                    for (c, _), paths in groups.items()
+                    if c == label
+                    for p in paths
+                    if p in headers
+                ]
+                for label in (0, 1)
+            )
+        )
+    return sources
+
+
 def name_in(folder: PathLike, path: Path) -> str:
     return path.name if path == Path(folder) else path.relative_to(folder).as_posix()
 
 
-def _headers(folder: PathLike, skipped: Skipped) -> dict[Path, Compression]:
+def _headers(
+    folder: PathLike, skipped: Skipped, paths: Sequence[Path] = ()
+) -> dict[Path, Compression]:
     headers, errors = {}, {}
-    for path in find_images(folder):
+    for path in paths or find_images(folder):
         try:
             _, headers[path] = read_header(path)
         except InputError as error:

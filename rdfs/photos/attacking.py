@@ -17,7 +17,7 @@ from rdfs.photos.detection import grid_patches
 from rdfs.photos.evidence import can_vote, fewest_votes, pool
 from rdfs.scoring import score
 from rdfs.tiling import WHOLE, grid, least_side
-from rdfs.transferability import DIRECTIONS
+from rdfs.transferability import DIRECTIONS, NO_ATTACK_ON_FACES
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ def attack_photos(
 ) -> list[AttackedPhoto]:
     """Attack uint8 photos, H×W or H×W×3, of at least a patch's size, in shared batches."""
     label, size = look_up("direction", direction, DIRECTIONS), detector.info.patch_size
+    require(not detector.judges_faces, NO_ATTACK_ON_FACES)
     require(
         all(min(photo.shape[:2]) >= least_side(size) for photo in photos),
         "a photo is smaller than a patch",

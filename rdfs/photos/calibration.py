@@ -28,6 +28,8 @@ _TRIAL_IMAGES, _TRIAL_PATCHES = 40, 12
 
 def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeImage:
     """`scores` are the detector's, of the validation patches."""
+    if detector.judges_faces:
+        return WholeImage()
     voting = can_vote(validation.images)
     fewest = fewest_votes(detector.info.patch_size)
     pristine, manipulated = (_images(validation, voting, label, fewest) for label in (0, 1))

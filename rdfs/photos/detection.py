@@ -1,11 +1,8 @@
 """A verdict on a whole photo, or an honest "undecided"."""
 
-import math
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
@@ -13,13 +10,16 @@ from torch import Tensor
 
 from rdfs.data.sources import name_in
 from rdfs.errors import InputError, require
+from rdfs.faces import BoxList
 from rdfs.files import PathLike
 from rdfs.images import Pixels, find_images, read_image, write_png
 from rdfs.models import Detector
 from rdfs.photos.evidence import can_vote, fewest_votes, pool
+from rdfs.photos.face_splicing import LitFaces
 from rdfs.photos.folders import png_paths
 from rdfs.photos.heatmap import overlay, score_map
 from rdfs.photos.jpeg_quality import jpeg_quality
+from rdfs.photos.verdict import Detection
 from rdfs.progress import progress
 from rdfs.scoring import score
 from rdfs.tiling import WHOLE, cut, grid, least_side, patch_shape, spread
@@ -27,28 +27,19 @@ from rdfs.tiling import WHOLE, cut, grid, least_side, patch_shape, spread
 _MOST_VOTES = 1024
 # The estimate of JPEG quality is good to about this much.
 _QUALITY_TOLERANCE = 3
+_NO_FACES = "face boxes are for an illuminant-knn detector"
+
+Faces = Sequence[Sequence[float] | str] | None
 
 
-@dataclass(frozen=True)
-class Detection:
-    """`score` is the pooled logit of the `patches` that voted; `flagged` of them were above 0."""
+def detect(detector: Detector, image: PathLike | Pixels, faces: Faces = None) -> Detection:
+    """Judge a whole photo, given as a file or as grey uint8 H×W.
 
-    verdict: Literal["pristine", "manipulated", "undecided"]
-    score: float = math.nan
-    flagged: float = math.nan
-    patches: int = 0
-    reason: str | None = None
-
-    def __str__(self) -> str:
-        votes = f"score {self.score:+.2f}"
-        if self.patches > 1:
-            votes += f", {self.flagged:.0%} of {self.patches} patches flagged"
-        details = filter(None, (self.reason, votes if self.patches else None))
-        return f"{self.verdict} ({'; '.join(details)})"
-
-
-def detect(detector: Detector, image: PathLike | Pixels) -> Detection:
-    """Judge a whole photo, given as a file or as grey uint8 H×W."""
+    A detector of faces takes RGB H×W×3, and `faces` as (x, y, width, height) if they are known.
+    """
+    if detector.judges_faces:
+        return _lit(image, faces).judged(detector)
+    require(faces is None, _NO_FACES)
     pixels, size = grey_pixels(image), detector.info.patch_size
     patches = grid_patches(pixels, size)
     voters = patches[can_vote(patches)]
@@ -81,8 +72,14 @@ def detect(detector: Detector, image: PathLike | Pixels) -> Detection:
     return Detection("undecided", *votes, reason=reason)  # type: ignore[misc]
 
 
-def heatmap(detector: Detector, image: PathLike | Pixels) -> Pixels:
-    """The photo as RGB: red where it looks manipulated, blue where pristine, grey where flat."""
+def heatmap(detector: Detector, image: PathLike | Pixels, faces: Faces = None) -> Pixels:
+    """The photo as RGB: red where it looks manipulated, blue where pristine, grey where flat.
+
+    A detector of faces shows the illuminant map, the boxes, and the odd pair in red.
+    """
+    if detector.judges_faces:
+        lit = _lit(image, faces)
+        return lit.picture(lit.judged(detector))
     pixels = grey_pixels(image)
     return overlay(pixels, *score_map(detector, pixels))
 
@@ -92,9 +89,11 @@ def detect_files(
     roots: Iterable[PathLike],
     *,
     heatmaps: Path | None = None,
+    faces: BoxList | Faces = None,
     force: bool = False,
 ) -> Iterator[tuple[Path, Detection | InputError]]:
     """Each image under the given files and folders, with its verdict or why it has none."""
+    require(faces is None or detector.judges_faces, _NO_FACES)
     names: dict[Path, str] = {}
     for root in roots:
         try:
@@ -104,12 +103,18 @@ def detect_files(
     outputs = png_paths(names, heatmaps, force=force) if heatmaps else {}
     for path in progress(names, "detecting", "image"):
         try:
-            pixels = read_image(path)
+            pixels = read_image(path, colour=detector.judges_faces)
+            boxes = faces.of(path) if isinstance(faces, BoxList) else faces
             if heatmaps:
-                write_png(outputs[path], heatmap(detector, pixels), force=force)
-            yield path, detect(detector, pixels)
+                write_png(outputs[path], heatmap(detector, pixels, boxes), force=force)
+            yield path, detect(detector, pixels, boxes)
         except InputError as error:
             yield path, error
+
+
+def _lit(image: PathLike | Pixels, faces: Faces) -> LitFaces:
+    is_file = isinstance(image, str | os.PathLike)
+    return LitFaces(read_image(image, colour=True) if is_file else np.asarray(image), faces)  # type: ignore[arg-type]
 
 
 def grey_pixels(image: PathLike | Pixels) -> Pixels:

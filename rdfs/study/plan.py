@@ -23,8 +23,9 @@ from rdfs.tasks import covers, parse_operation
 from rdfs.tiling import WHOLE
 from rdfs.training.recipes import AnyHeadRecipe, head_recipe, network_recipe
 from rdfs.training.trainer import configured
+from rdfs.transferability import NO_ATTACK_ON_FACES
 
-# The task of two folders that are the classes already.
+# The task of folders that are the classes already.
 GIVEN = "given"
 
 A = TypeVar("A", Attack, FeatureDescent)
@@ -72,8 +73,8 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
         for folder in filter(None, (each.path, each.pristine, each.manipulated)):
             find_images(folder)
     parse_operation(study.first), parse_operation(study.then)
-    _require_distinct("task", (parse_operation(task).name for task in study.tasks))
-    tasks = {parse_operation(task).name: task for task in study.tasks}
+    _require_distinct("task", map(_task_name, study.tasks))
+    tasks = {_task_name(task): task for task in study.tasks}
     tasks_of = {name: list(tasks) if each.path else [GIVEN] for name, each in sets.items()}
 
     entrants = [_ready_made(entry, study, tasks_of, base) for entry in study.detectors]
@@ -107,12 +108,21 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
         "an attack with subsets needs the values of K; set k",
     )
     on_pixels = [each for each in trials if each not in on_features]
+    of_faces = {entrant.detector.judges_faces for entrant in entrants}
+    require(
+        len(of_faces) == 1, "illuminant-knn judges pairs of faces, so it needs a study to itself"
+    )
+    require(not (on_pixels and any(of_faces)), NO_ATTACK_ON_FACES)
     return Plan(study, sets, tasks | {GIVEN: None}, entrants, on_pixels, on_features)
 
 
 def study_head_recipe(detector: Detector, study: Study) -> AnyHeadRecipe:
     """`heads` is for networks. A classical detector's keyed heads are fitted as its own was."""
     return head_recipe(detector.info, {} if detector.is_classical else study.heads)
+
+
+def _task_name(task: Any) -> str:
+    return GIVEN if task == GIVEN else parse_operation(task).name
 
 
 def _table(entry: Any, kind: str) -> tuple[Any, str | None, dict[str, Any]]:
@@ -149,8 +159,7 @@ def _to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[
         )
         for images, tasks in tasks_of.items()
         for task in tasks
-        if only_images in (None, images)
-        and (not only_task or parse_operation(only_task).name == task)
+        if only_images in (None, images) and (not only_task or _task_name(only_task) == task)
     ]
     require(entrants, f"the images and task given for {label} are not among the study's")
     return entrants
@@ -171,9 +180,7 @@ def _ready_made(entry: Any, study: Study, tasks_of: dict[str, list[str]], base: 
         label = label or Path(name).stem
     images = table.get("images", next(iter(tasks_of)))
     tasks = look_up("image set", images, tasks_of)
-    task = (
-        parse_operation(table["task"]).name if "task" in table else detector.info.task or tasks[0]
-    )
+    task = _task_name(table["task"]) if "task" in table else detector.info.task or tasks[0]
     if task not in tasks and len(covered := [each for each in tasks if covers(task, each)]) == 1:
         (task,) = covered
     require(

@@ -14,6 +14,7 @@ from rdfs.errors import require
 from rdfs.evaluation import unseen_test_patches
 from rdfs.files import PathLike, check_writable, safe_name, write_bytes
 from rdfs.keys import Key
+from rdfs.matching_data import dataset_of
 from rdfs.report import write_report
 from rdfs.study.feature_attacks import FeatureAttacks
 from rdfs.study.measures import measure_clean, measure_transfer
@@ -115,9 +116,11 @@ def _run_task(plan: Plan, task: str, steps: Steps, device: torch.device, results
 
 def _dataset(plan: Plan, name: str, task: str) -> PatchDataset:
     study, images = plan.study, plan.sets[name]
-    return PatchDataset(
+    return dataset_of(
+        plan.entrants[0].detector.judges_faces,
         images.path,
         plan.tasks[task],
+        faces=images.faces,
         pristine=images.pristine,
         manipulated=images.manipulated,
         first=study.first,

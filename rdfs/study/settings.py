@@ -22,6 +22,7 @@ class ImageSet:
     path: Path | None = None
     pristine: Path | None = None
     manipulated: Path | None = None
+    faces: Path | None = None
     split: tuple[float, float, float] | dict[str, str | list[str]] = DEFAULT_SPLIT
     allow_format_cue: bool = False
 
@@ -91,7 +92,7 @@ def image_sets(
         for name, entry in entries.items()
     }
     for table in tables.values():
-        for key in {"path", "pristine", "manipulated"} & {*table}:
+        for key in {"path", "pristine", "manipulated", "faces"} & {*table}:
             if isinstance(table[key], str):
                 table[key] = base / Path(table[key]).expanduser()
     if given is not None and not isinstance(given, Mapping):
