@@ -26,6 +26,7 @@ class CheckpointRecipe:
     first: str | None = None
     then: str | None = None
     start: str | None = None  # Another checkpoint, whose weights training starts from.
+    harden: bool = False
 
     def without(self, source: str) -> "CheckpointRecipe":
         draws = {name: count for name, count in self.draws.items() if name != source}
@@ -47,11 +48,13 @@ class CheckpointRecipe:
             # With crops it judges patches too, so that it can meet the networks in a study.
             return rdfs.train(self.model, data, patches=self.cpu_patches, crops=4, cost=10)
         short = {"patches": self.cpu_patches, "epoch": self.cpu_patches // 2}
+        if self.harden:
+            short |= {"epoch": 100_000, "batch_size": 64}
         settings: dict = {} if rdfs.pick_device(device).type == "cuda" else short
         model = rdfs.load(path.with_stem(self.start)) if self.start else self.model
         settings = settings | ({"learning_rate": 1e-3} if self.start else {})
         resume = path.with_suffix(".resume")
-        return rdfs.train(model, data, device=device, resume=resume, **settings)
+        return rdfs.train(model, data, harden=self.harden, device=device, resume=resume, **settings)
 
 
 # The camera set has few photos but large ones, and is the most like what users bring.
@@ -100,6 +103,8 @@ RECIPES = {
     },
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
+    "median-hardened": CheckpointRecipe("hardnet", "median", {"ucid": 1}, 1_400_000, harden=True),
+    "clahe-hardened": CheckpointRecipe("hardnet", "clahe", {"ucid": 1}, 600_000, harden=True),
     "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
     "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

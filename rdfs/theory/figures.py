@@ -33,7 +33,7 @@ def angles(rows: Sequence[Row]) -> Figure:
     figure, grid = panels(len(kinds), len(sizes), 2.6, 2.2, sharex=True)
     for (row, column), axes in np.ndenumerate(grid):
         values = [each["angle"] for each in where(rows, features=kinds[row], k=sizes[column])]
-        axes.hist(values, bins=np.arange(0, 121, 3))
+        axes.hist(values, bins=np.arange(0, 181, 4))
         axes.set_title(f"{kinds[row]}, k = {sizes[column]}")
     figure.supxlabel("angle between the projected attack and the best one, degrees")
     figure.supylabel("models")
