@@ -31,7 +31,7 @@ class HardNet(Architecture):
     """Our network for `--harden`: convolutions without biases, and logarithms of their means."""
 
     hidden: Annotated[tuple[Width, ...], Field(max_length=8)] = (128,)
-    width: Annotated[int, Field(ge=1, le=128)] = 24
+    width: Annotated[int, Field(ge=1, le=128)] = 20
     features: Width = 256
 
     @classmethod

@@ -23,9 +23,10 @@ from rdfs.settings import build
 from rdfs.training import train
 from rdfs.training.features import cache_features
 from rdfs.training.finishing import check_false_alarms, finish
-from rdfs.training.recipes import hardening
+from rdfs.training.recipes import Recipe, hardening
 
 _FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-3}
+_SCALE = 0.8
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,6 @@ class _Job:
     settings: dict[str, Any]
 
     def trained_on(self, start: Detector, data: PatchDataset, **changes: Any) -> Detector:
-        require(not start.is_classical, "this defence trains a network, and this detector has none")
         start.head.threshold.zero_()
         settings = _FINE_TUNING | changes | self.settings
         return train(start, data, seed=self.seed, device=self.device, **settings)
@@ -74,9 +74,7 @@ def _resize_aware(job: _Job) -> Detector:
 
 def _resize_input(job: _Job) -> Detector:
     """Shrinks each input and enlarges it again, and trains on for that."""
-    scale, detector = job.settings.pop("scale", 0.8), job.detector
-    require(isinstance(scale, float) and 0.25 <= scale < 1, "scale is from 0.25 to under 1")
-    require(detector.info.input_scale == 1, "this detector resizes its input already")
+    scale, detector = job.settings.pop("scale", _SCALE), job.detector
     detector.features = with_resampled_input(detector.features, scale)
     detector.info = replace(detector.info, input_scale=scale)
     return job.trained_on(detector, job.data)
@@ -99,15 +97,13 @@ def _one_and_a_half(job: _Job) -> Detector:
 
 def _ensemble(job: _Job) -> Detector:
     """Takes the mean score of several detectors, or with rule="any" the highest."""
-    rule = job.settings.pop("rule", "mean")
-    require(rule in ("mean", "any") and not job.settings, "an ensemble takes only rule=mean or any")
+    rule = job.settings.get("rule", "mean")
     return combine(job.calibrated([job.detector, *job.others]), rule)
 
 
 def _switching(job: _Job) -> Detector:
     """Lets a key and the pixels choose which of several detectors answers."""
     assert job.key
-    require(not job.settings, "switching has no settings")
     secret = torch.tensor(list(job.key.derive(b"rdfs/switch/1")), dtype=torch.uint8)
     return combine(job.calibrated([job.detector, *job.others]), "switch", secret=secret)
 
@@ -124,17 +120,40 @@ DEFENCES: dict[str, Callable[[_Job], Detector]] = {
 }
 
 
-def check_defence(name: str, others: int, has_key: bool, false_alarms: float) -> None:
+def check_defence(
+    name: str,
+    detector: Detector,
+    others: int,
+    has_key: bool,
+    false_alarms: float,
+    settings: dict[str, Any],
+) -> None:
     """Raise now what `defend` would raise only after the images have been read."""
     look_up("defence", name, DEFENCES)
     check_false_alarms(false_alarms)
-    if name in ("ensemble", "switching"):
-        require(0 < others < 16, f"{name} needs 1 to 15 other detectors; name each with --with")
-    else:
-        require(not others, f"{name} takes no other detectors")
     require(
         has_key == (name == "switching"), "switching needs a key, and no other defence takes one"
     )
+    require(not detector.judges_faces, "illuminant-knn takes no defence but rdfs protect")
+    if name in ("ensemble", "switching"):
+        require(0 < others < 16, f"{name} needs 1 to 15 other detectors; name each with --with")
+        allowed = [{}, {"rule": "mean"}, {"rule": "any"}] if name == "ensemble" else [{}]
+        require(
+            settings in allowed, "an ensemble takes only rule=mean or any, and switching nothing"
+        )
+        return
+    require(not others, f"{name} takes no other detectors")
+    if name == "one-and-a-half":
+        build(OneAndAHalf, settings, name)
+        feature_count(detector)
+        return
+    require(not detector.is_classical, f"{name} trains a network, and this detector has none")
+    training = dict(settings)
+    if name == "resize-input":
+        scale = training.pop("scale", _SCALE)
+        require(isinstance(scale, float) and 0.25 <= scale < 1, "scale is from 0.25 to under 1")
+        require(detector.info.input_scale == 1, "this detector resizes its input already")
+    build(Recipe, training, "training")
 
 
 def defend(
@@ -155,7 +174,7 @@ def defend(
         others: the further members of `ensemble` and `switching`.
         settings: those of training, for a defence that trains.
     """
-    check_defence(defence, len(others), key is not None, false_alarms)
+    check_defence(defence, wrap(detector), len(others), key is not None, false_alarms, settings)
     data.require_parts("validation")
     target = pick_device(device)
     with with_gradients():

@@ -103,8 +103,8 @@ RECIPES = {
     },
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
-    "median-hardened": CheckpointRecipe("hardnet", "median", {"ucid": 1}, 1_400_000, harden=True),
-    "clahe-hardened": CheckpointRecipe("hardnet", "clahe", {"ucid": 1}, 600_000, harden=True),
+    "median-hardened": CheckpointRecipe("hardnet", "median", {"ucid": 1}, 1_000_000, harden=True),
+    "clahe-hardened": CheckpointRecipe("hardnet", "clahe", {"ucid": 1}, 400_000, harden=True),
     "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
     "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

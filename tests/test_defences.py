@@ -103,7 +103,7 @@ def test_one_and_a_half_classes_refuse_what_two_classes_would_pass():
     assert (head(points) > 0).tolist() == [False, True, True, True]
 
 
-def test_the_training_attack_reaches_a_linear_optimum_and_never_helps():
+def test_the_training_attack_reaches_a_linear_optimum_and_keeps_its_best():
     linear = rdfs.wrap(nn.Sequential(nn.Flatten(), nn.Linear(16, 1)))
     grey, weight = torch.full((2, 1, 4, 4), 0.5), linear.head.layers[1].weight.detach()
     moved = hidden(linear, grey, 0.1, 3) - grey
@@ -111,9 +111,11 @@ def test_the_training_attack_reaches_a_linear_optimum_and_never_helps():
 
     class Bowl(nn.Module):
         def forward(self, x):
-            return (x - 0.501).square().sum(dim=(1, 2, 3))
+            return (x - 0.5).square().sum(dim=(1, 2, 3))
 
-    assert torch.equal(hidden(rdfs.wrap(Bowl()), grey, 0.5, 2), grey)
+    # Every step overshoots the bottom, so the second iterate is not the one to keep.
+    first, second = (hidden(rdfs.wrap(Bowl()), grey, 0.1, steps) - grey for steps in (0, 1))
+    assert second.norm() <= first.norm() + 1e-6
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -158,6 +160,7 @@ def test_without_k_protect_keeps_to_the_loss_and_says_what_it_bought(run, photos
         (("--defence", "gaurd"), "did you mean 'guard'"),
         (("--defence", "ensemble"), "--with"),
         (("--defence", "switching", "--with", "vgg-median"), "needs a key"),
+        (("--defence", "guard", "--set", "seed=1"), "unknown key"),
     ],
 )
 def test_the_command_checks_a_defence_before_reading_images(run, arguments, message):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import skimage.data
 import torch
 
 import rdfs
@@ -18,3 +19,13 @@ def test_format_1_of_detectors_and_keys():
     assert (detector.info.task, len(detector.info.seen_images)) == ("median:5", 2)
     selected = rdfs.Key.load(STORED / "key-1.txt").select(8, 16)
     assert detector.head.layers.indices[0].tolist() == selected
+
+
+def test_format_1_of_classical_detectors_and_composites():
+    switching = rdfs.load(STORED / "composite-1.safetensors")
+    x = torch.from_numpy(skimage.data.gravel()[:64].reshape(64, 8, 64).swapaxes(0, 1).copy())[
+        :, None
+    ]
+    scores = [rdfs.score(member, x[:1]).item() for member in switching.head.layers.detectors]
+    assert scores == pytest.approx([-0.118, -12.865, -0.205, -0.386, -0.356], abs=0.01)
+    assert switching.features(x / 255)[:, -1].tolist() == [3, 3, 4, 1, 4, 4, 4, 1]

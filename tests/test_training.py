@@ -68,7 +68,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, monkeypa
 def test_training_stops_early_and_keeps_the_best_epoch(data, monkeypatch):
     accuracies, weights = iter([0.6, 0.9, 0.7, 0.8]), []
 
-    def validate(detector, patches):
+    def validate(detector, *_):
         weights.append(detector.head.layers.weight.detach().clone())
         return next(accuracies), 1.0
 

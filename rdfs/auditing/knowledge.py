@@ -162,7 +162,10 @@ class Knowledge:
         return lambda images: _pessimistic(bank(protected.features(images)) - thresholds, sign)
 
     def _features(self, protected: Detector, attacked: Detector) -> CachedFeatures:
-        """A hardened head is fitted on patches that were attacked on `attacked`."""
+        """A hardened head is fitted on patches that were attacked on `attacked`.
+
+        If no original is known, that is the protected detector, which only flatters the attacker.
+        """
         if id(protected) not in self._cached:
             recipe = _recipe_of(protected)
             self._cached[id(protected)] = cache_features(attacked, self.data, recipe, self.seed + 1)

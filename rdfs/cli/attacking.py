@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import rdfs
 from rdfs.cli import options
+from rdfs.cli.data_options import DataOptions, with_data_options
 from rdfs.cli.options import parse_settings
 from rdfs.cli.output import show, table
 
@@ -50,10 +51,11 @@ def attack(
     return int(any(row["error"] for row in summary.files))
 
 
+@with_data_options
 def transfer(
     source: Annotated[list[str], Option(help="The detector to attack; repeat for an ensemble.")],
     target: Annotated[list[str], Option(help="A detector to try the results on; repeatable.")],
-    images: options.Photos = None,
+    given: DataOptions,
     name: AttackName = "integer",
     margin: Margin = 0,
     psnr: Psnr = None,
@@ -61,12 +63,6 @@ def transfer(
     direction: Direction = "hide",
     patches: Annotated[int, Option(min=1, help="How many patches to attack.")] = 500,
     settings: options.Settings = None,
-    task: options.Task = None,
-    pristine: options.Pristine = None,
-    manipulated: options.Manipulated = None,
-    first: options.First = None,
-    then: options.Then = None,
-    allow_format_cue: options.AllowFormatCue = False,
     model: options.OwnModel = None,
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -80,14 +76,8 @@ def transfer(
     loaded = {each: rdfs.load(each, model=model, device=device) for each in (*source, *target)}
     data = dataset_for(
         loaded[source[0]],
-        images,
-        task,
-        pristine=pristine,
-        manipulated=manipulated,
-        first=first,
-        then=then,
+        **given,
         seed=seed,
-        allow_format_cue=allow_format_cue,
         # A detector of whole images goes along with the others' patches.
         patch_size=max(each.info.patch_size for each in loaded.values()),
         **TEST_ONLY,

@@ -7,6 +7,7 @@ from typer import Option
 
 import rdfs
 from rdfs.cli import options
+from rdfs.cli.data_options import DataOptions, with_data_options
 from rdfs.cli.fitting import OutFile, show_tested
 from rdfs.cli.options import parse_settings, parse_split
 from rdfs.cli.output import show, table
@@ -14,24 +15,19 @@ from rdfs.errors import require
 from rdfs.files import check_writable
 
 
+@with_data_options
 def defend(
     detector: options.DetectorName,
     defence: Annotated[str, Option(help="A defence's name; see rdfs list.")],
     out: OutFile,
-    images: options.Photos = None,
+    given: DataOptions,
     others: Annotated[
         list[str] | None, Option("--with", help="Another member of an ensemble; repeatable.")
     ] = None,
     key: Annotated[Path | None, Option(help="A key file, for switching.")] = None,
     false_alarms: Annotated[float, Option(help="The threshold's false-alarm rate.")] = 0.05,
     settings: options.Settings = None,
-    task: options.Task = None,
-    pristine: options.Pristine = None,
-    manipulated: options.Manipulated = None,
-    first: options.First = None,
-    then: options.Then = None,
     split: options.Split = "75,10,15",
-    allow_format_cue: options.AllowFormatCue = False,
     model: options.OwnModel = None,
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -45,20 +41,14 @@ def defend(
     from rdfs.defences import check_defence
     from rdfs.matching_data import dataset_for
 
-    check_defence(defence, len(others or ()), key is not None, false_alarms)
     members = [rdfs.load(each, model=model, device=device) for each in (detector, *(others or ()))]
+    check_defence(defence, members[0], len(members) - 1, key is not None, false_alarms, changes)
     data = dataset_for(
         members[0],
-        images,
-        task,
-        pristine=pristine,
-        manipulated=manipulated,
-        first=first,
-        then=then,
+        **given,
         patch_size=max(each.info.patch_size for each in members),
         split=parse_split(split),
         seed=seed,
-        allow_format_cue=allow_format_cue,
     )
     defended = rdfs.defend(
         members[0],
@@ -76,10 +66,11 @@ def defend(
     return int(bool(data.skipped.unreadable))
 
 
+@with_data_options
 def audit(
     detector: options.DetectorName,
     out: Annotated[Path, Option(help="The folder for the report.")],
-    images: options.Photos = None,
+    given: DataOptions,
     quick: Annotated[bool, Option("--quick", help="Fewer steps and keys, to suit a CPU.")] = False,
     patches: Annotated[int | None, Option(help="Manipulated patches to attack: 200.")] = None,
     false_alarms: options.FalseAlarms = None,
@@ -90,13 +81,7 @@ def audit(
         list[str] | None, Option(help="A network to transfer attacks from; repeatable.")
     ] = None,
     settings: options.Settings = None,
-    task: options.Task = None,
-    pristine: options.Pristine = None,
-    manipulated: options.Manipulated = None,
-    first: options.First = None,
-    then: options.Then = None,
     split: options.Split = "75,10,15",
-    allow_format_cue: options.AllowFormatCue = False,
     model: options.OwnModel = None,
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -117,16 +102,10 @@ def audit(
     loaded = {name: rdfs.load(name, model=model, device=device) for name in names}
     data = dataset_for(
         loaded[detector],
-        images,
-        task,
-        pristine=pristine,
-        manipulated=manipulated,
-        first=first,
-        then=then,
+        **given,
         patch_size=least_side(loaded[detector].info.patch_size),
         split=parse_split(split),
         seed=seed,
-        allow_format_cue=allow_format_cue,
     )
     results = rdfs.audit(
         loaded[detector],

@@ -8,6 +8,7 @@ from typer import Option
 
 import rdfs
 from rdfs.cli import options
+from rdfs.cli.data_options import DataOptions, with_data_options
 from rdfs.cli.options import parse_settings, parse_split
 from rdfs.cli.output import show, table
 from rdfs.errors import require
@@ -16,20 +17,15 @@ from rdfs.files import check_writable
 OutFile = Annotated[Path, Option(help="The file to write.")]
 
 
+@with_data_options
 def train(
     out: OutFile,
-    images: options.Photos = None,
+    given: DataOptions,
     model: Annotated[
         str | None,
         Option(help="A model's name, or package.module:factory: bsnet, or hardnet with --harden."),
     ] = None,
     harden: Annotated[bool, Option("--harden", help="Train against an attacker.")] = False,
-    task: options.Task = None,
-    pristine: options.Pristine = None,
-    manipulated: options.Manipulated = None,
-    first: options.First = None,
-    then: options.Then = None,
-    faces: options.Faces = None,
     patch_size: Annotated[
         str | None, Option(help="64, 128, or whole for a classical model. Default: the model's.")
     ] = None,
@@ -39,7 +35,6 @@ def train(
     patches: Annotated[int | None, Option(help="How many patches to train on.")] = None,
     settings: options.Settings = None,
     false_alarms: options.FalseAlarms = None,
-    allow_format_cue: options.AllowFormatCue = False,
     device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
@@ -57,18 +52,11 @@ def train(
     check_training(model, size, preset, device, false_alarms, changes)
     data = dataset_of(
         model == FACES,
-        images,
-        task,
-        faces=faces,
-        pristine=pristine,
-        manipulated=manipulated,
-        first=first,
-        then=then,
+        **given,
         patch_size=size,
         split=parse_split(split),
         seed=seed,
         draws=draws,
-        allow_format_cue=allow_format_cue,
     )
     detector = rdfs.train(
         model,
@@ -92,28 +80,22 @@ def keygen(out: OutFile, force: options.Force = False, json: options.Json = Fals
     show({"out": out}, f"wrote {out}; keep it secret", json)
 
 
+@with_data_options
 def protect(
     detector: options.DetectorName,
     key: Annotated[Path, Option(help="A key file from rdfs keygen.")],
     out: OutFile,
-    images: options.Photos = None,
+    given: DataOptions,
     k: Annotated[
         int | None, Option("-k", help="How many features the key selects. Default: by --max-loss.")
     ] = None,
     max_loss: Annotated[float, Option(help="The share of clean accuracy that K may cost.")] = 0.02,
     votes: Annotated[int, Option(help="How many keyed heads vote.")] = 1,
-    task: options.Task = None,
-    pristine: options.Pristine = None,
-    manipulated: options.Manipulated = None,
-    first: options.First = None,
-    then: options.Then = None,
-    faces: options.Faces = None,
     split: options.Split = "75,10,15",
     model: options.OwnModel = None,
     preset: options.Preset = None,
     settings: options.Settings = None,
     false_alarms: options.FalseAlarms = None,
-    allow_format_cue: options.AllowFormatCue = False,
     device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
@@ -130,16 +112,9 @@ def protect(
     check_protection(original, k, max_loss, votes, preset, false_alarms, changes)
     data = dataset_for(
         original,
-        images,
-        task,
-        pristine=pristine,
-        manipulated=manipulated,
-        first=first,
-        then=then,
-        faces=faces,
+        **given,
         split=parse_split(split),
         seed=seed,
-        allow_format_cue=allow_format_cue,
     )
     protected = rdfs.protect(
         original,

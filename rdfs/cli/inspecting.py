@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import rdfs
 from rdfs.cli import options
+from rdfs.cli.data_options import DataOptions, with_data_options
 from rdfs.cli.output import show, table
 from rdfs.errors import require
 
@@ -42,16 +43,10 @@ def detect(
     return int(failed)
 
 
+@with_data_options
 def evaluate(
     detector: options.DetectorName,
-    images: options.Photos = None,
-    task: options.Task = None,
-    pristine: options.Pristine = None,
-    manipulated: options.Manipulated = None,
-    first: options.First = None,
-    then: options.Then = None,
-    faces: options.Faces = None,
-    allow_format_cue: options.AllowFormatCue = False,
+    given: DataOptions,
     model: options.OwnModel = None,
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -63,15 +58,8 @@ def evaluate(
     tested = rdfs.load(detector, model=model, device=device)
     data = dataset_for(
         tested,
-        images,
-        task,
-        pristine=pristine,
-        manipulated=manipulated,
-        first=first,
-        then=then,
-        faces=faces,
+        **given,
         seed=seed,
-        allow_format_cue=allow_format_cue,
         **TEST_ONLY,
     )
     result = rdfs.evaluate(tested, data)

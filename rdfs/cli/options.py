@@ -11,20 +11,6 @@ from rdfs.errors import UsageError, require
 DetectorName = Annotated[
     str, Argument(metavar="DETECTOR", help="A pretrained name (see rdfs list) or a file.")
 ]
-Photos = Annotated[
-    Path | None,
-    Argument(metavar="[IMAGES]", help="A folder of pristine photos, searched recursively."),
-]
-Pristine = Annotated[Path | None, Option(help="In place of IMAGES: the pristine class.")]
-Manipulated = Annotated[Path | None, Option(help="In place of IMAGES: the manipulated class.")]
-AllowFormatCue = Annotated[
-    bool, Option("--allow-format-cue", help="Accept classes stored in different formats.")
-]
-Task = Annotated[
-    str | None, Option(help="The manipulation, as name[:setting] or package.module:function.")
-]
-First = Annotated[list[str] | None, Option(help="Process both classes before the task.")]
-Then = Annotated[list[str] | None, Option(help="Process both classes after the task.")]
 Split = Annotated[
     str,
     Option(help="Shares of train, validation and test in name order, or a TOML file of names."),

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rdfs.devices import batch_size_for, device_of, evaluating, exact_evaluation, with_gradients
 
-_FIRST_STEP = 0.8
+_NOISE, _FIRST_STEP = 0.6, 0.8
 
 
 def radius_for(psnr: float, side: int) -> float:
@@ -16,14 +16,16 @@ def radius_for(psnr: float, side: int) -> float:
 def hidden(detector: nn.Module, images: Tensor, radius: Tensor | float, steps: int) -> Tensor:
     """Float images, each moved by `radius` at most to look pristine, in steps of falling size.
 
-    The best iterate is kept, and the image itself is the first. Otherwise a network learns to
-    detect the attack's own noise, and passes smooth images that need no attack at all.
+    The first gradient is taken under a little noise: at the image itself it points only at the
+    fragile traces, and a network learns to hide behind those. The noise does not stay, and the
+    best iterate is kept, or the network would learn to detect the attack and nothing else.
     """
     change, best = torch.zeros_like(images), images
     lowest = torch.full_like(images[:, :, :1, :1], torch.inf)
+    noise = _NOISE * radius * _unit(torch.randn_like(images))
     with evaluating(detector):
         for step in range(steps + 1):
-            moved = (images + change).clamp(0, 1).requires_grad_()
+            moved = (images + (change if step else noise)).clamp(0, 1).requires_grad_()
             scores = detector(moved).diff(dim=1)[..., None, None]
             best = moved.detach().where(scores < lowest, best)
             lowest = scores.detach().fmin(lowest)

@@ -146,8 +146,8 @@ def hardening(info: DetectorInfo) -> dict[str, Any]:
     # False alarms are to be rare, so pristine patches weigh more.
     settings = {"attack_psnr": 50.0, "pristine_weight": 6.0, "patience": 0}
     if info.architecture == "hardnet":
-        # Its slopes are so even that two steps find nearly all that fifty do.
-        return settings | {"attack_steps": 2, "learning_rate": 3e-3, "weight_decay": 0.05}
+        # Its slopes are so even that three steps will do. With two, it learns to mask them.
+        return settings | {"attack_steps": 3, "learning_rate": 3e-3, "weight_decay": 0.05}
     return settings | {"attack_steps": 5}
 
 

@@ -149,7 +149,8 @@ def _fit(
         if state_file.exists():
             history.resume(state_file, detector, stepper)
             log.info("resuming after epoch %d", history.epochs)
-    validation = data.validation[spread(len(data.validation), _MOST_VALIDATION_PATCHES)]
+    most = _MOST_VALIDATION_PATCHES // (4 if recipe.attack_psnr else 1)
+    validation = data.validation[spread(len(data.validation), most)]
     epochs = recipe.epochs()
     done = sum(len(steps) for steps in epochs[: history.epochs])
     with progress(None, "training", "step", total=recipe.steps, initial=done) as bar:
@@ -198,7 +199,9 @@ def _validate(
     """Accuracy and loss, under the attack and with the classes' weights that training has."""
     images, labels = patches.images, patches.labels
     if recipe.attack_psnr:
-        images = with_hidden_class(victim, images, labels, recipe.attack_psnr, recipe.attack_steps)
+        # More steps than in training, so that weights that only mask their gradients lose.
+        steps = 3 * recipe.attack_steps
+        images = with_hidden_class(victim, images, labels, recipe.attack_psnr, steps)
     scores = score(detector, images)
     weights = (torch.tensor([recipe.pristine_weight, 1]) / labels.bincount())[labels]
     weights /= weights.sum()
