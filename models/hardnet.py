@@ -31,8 +31,8 @@ class HardNet(Architecture):
     """Our network for `--harden`: convolutions without biases, and logarithms of their means."""
 
     hidden: Annotated[tuple[Width, ...], Field(max_length=8)] = (128,)
-    width: Annotated[int, Field(ge=1, le=128)] = 20
-    features: Width = 256
+    width: Annotated[int, Field(ge=1, le=128)] = 16
+    features: Width = 192
 
     @classmethod
     def published(cls) -> Self:

@@ -23,7 +23,7 @@ from rdfs.settings import build
 from rdfs.training import train
 from rdfs.training.features import cache_features
 from rdfs.training.finishing import check_false_alarms, finish
-from rdfs.training.recipes import Recipe, hardening
+from rdfs.training.recipes import HARDENING, Recipe
 
 _FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-3}
 _SCALE = 0.8
@@ -59,7 +59,7 @@ class _Job:
 
 def _adversarial_training(job: _Job) -> Detector:
     """Trains on with the manipulated patches under attack."""
-    return job.trained_on(job.detector, job.data, **hardening(job.detector.info))
+    return job.trained_on(job.detector, job.data, **HARDENING)
 
 
 def _jpeg_aware(job: _Job) -> Detector:

@@ -49,7 +49,7 @@ class CheckpointRecipe:
             return rdfs.train(self.model, data, patches=self.cpu_patches, crops=4, cost=10)
         short = {"patches": self.cpu_patches, "epoch": self.cpu_patches // 2}
         if self.harden:
-            short |= {"epoch": 100_000, "batch_size": 64}
+            short |= {"epoch": 50_000}
         settings: dict = {} if rdfs.pick_device(device).type == "cuda" else short
         model = rdfs.load(path.with_stem(self.start)) if self.start else self.model
         settings = settings | ({"learning_rate": 1e-3} if self.start else {})
@@ -103,8 +103,8 @@ RECIPES = {
     },
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
-    "median-hardened": CheckpointRecipe("hardnet", "median", {"ucid": 1}, 1_000_000, harden=True),
-    "clahe-hardened": CheckpointRecipe("hardnet", "clahe", {"ucid": 1}, 400_000, harden=True),
+    "median-hardened": CheckpointRecipe("hardnet", "median", {"ucid": 1}, 500_000, harden=True),
+    "clahe-hardened": CheckpointRecipe("hardnet", "clahe", {"ucid": 1}, 300_000, harden=True),
     "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
     "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

@@ -32,6 +32,7 @@ def make_stepper(
     weights = torch.tensor([recipe.pristine_weight, 1.0], device=pixels.device).repeat(pairs)
     weights[1:clean_rows:2] = _CLEAN_WEIGHT
     weights /= weights.sum()
+    shared = torch.arange(clean_rows // 2, pairs, device=pixels.device).view(-1, 1, 1, 1) % 2
 
     def loss_of(crops: Tensor) -> Tensor:
         images, labels = cut_crops(pixels, crops, pool.patch_size)
@@ -40,7 +41,12 @@ def make_stepper(
             ramp = (stepper.progress / _RAMP + 0.05).clamp(max=1)
             radius = ramp * radius_for(recipe.attack_psnr, pool.patch_size)
             victim, rows = against or detector, slice(clean_rows + 1, None, 2)
-            images[rows] = hidden(victim, images[rows], radius, recipe.attack_steps)
+            changes = hidden(victim, images[rows], radius, recipe.attack_steps) - images[rows]
+            images[rows] += changes
+            if against is None:
+                # Half the pristine twins get the same change. If it marked a class, a network would
+                # learn to spot this one attack, and fall to any other.
+                images[clean_rows::2] = (images[clean_rows::2] + changes * shared).clamp(0, 1)
         if recipe.feature_dropout:
             kept = functional.dropout(detector.features(images), recipe.feature_dropout)
             logits = detector.head(kept)

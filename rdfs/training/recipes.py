@@ -16,6 +16,14 @@ from rdfs.settings import Count, Positive, build
 # A small folder is learnt by heart, so more passes over it than this only cost time.
 _MOST_PASSES = 60
 _WARM_UP = 0.05
+# Adversarial training. False alarms are to be rare, so pristine patches weigh more. With three
+# steps or fewer, a network learns in a long run to mask its gradients.
+HARDENING: dict[str, Any] = {
+    "attack_psnr": 50.0,
+    "attack_steps": 5,
+    "pristine_weight": 6.0,
+    "patience": 0,
+}
 HARDENED_FALSE_ALARMS = 0.05
 
 
@@ -139,16 +147,6 @@ def network_recipe(
         enough = max(_MOST_PASSES * pool_patches, 200 * recipe.batch_size)
         recipe = replace(recipe, patches=min(recipe.patches, enough))
     return build(Recipe, {**asdict(recipe), **changes}, "training")
-
-
-def hardening(info: DetectorInfo) -> dict[str, Any]:
-    """The settings of adversarial training."""
-    # False alarms are to be rare, so pristine patches weigh more.
-    settings = {"attack_psnr": 50.0, "pristine_weight": 6.0, "patience": 0}
-    if info.architecture == "hardnet":
-        # Its slopes are so even that three steps will do. With two, it learns to mask them.
-        return settings | {"attack_steps": 3, "learning_rate": 3e-3, "weight_decay": 0.05}
-    return settings | {"attack_steps": 5}
 
 
 def head_recipe(info: DetectorInfo, changes: Mapping[str, Any]) -> AnyHeadRecipe:

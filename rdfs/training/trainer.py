@@ -27,7 +27,7 @@ from rdfs.training.classical import fit_classical
 from rdfs.training.finishing import check_false_alarms, finish
 from rdfs.training.history import History
 from rdfs.training.objective import make_stepper
-from rdfs.training.recipes import HARDENED_FALSE_ALARMS, Recipe, hardening, network_recipe
+from rdfs.training.recipes import HARDENED_FALSE_ALARMS, HARDENING, Recipe, network_recipe
 from rdfs.training.stepper import Stepper
 from rdfs.training.tuning import tuned
 
@@ -71,7 +71,7 @@ def train(
     if harden:
         require(not detector.is_classical, "only a network can be hardened")
         settings, false_alarms = (
-            hardening(detector.info) | settings,
+            HARDENING | settings,
             false_alarms or HARDENED_FALSE_ALARMS,
         )
     if detector.is_classical:
