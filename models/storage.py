@@ -140,10 +140,8 @@ def _composite(
         require(own, "a member has no weights")
         member = build(DetectorInfo, fields, "its metadata is damaged")
         members.append(_restore(path, member, own, model, target))
-    head, secret = (
-        None,
-        torch.zeros(32, dtype=torch.uint8) if composition.rule == "switch" else None,
-    )
+    head = None
+    secret = torch.zeros(32, dtype=torch.uint8) if composition.rule == "switch" else None
     if composition.rule == "one-and-a-half":
         head = FittedHead(OneAndAHalf(), _under(tensors, "head.layers.own."), width_of(members[0]))
     detector = combine(members, composition.rule, secret=secret, head=head)

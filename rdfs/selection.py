@@ -21,6 +21,9 @@ from rdfs.training.finishing import check_false_alarms, finish
 from rdfs.training.heads import fit_heads, only_head
 from rdfs.training.recipes import HARDENED_FALSE_ALARMS, AnyHeadRecipe, head_recipe
 
+# A key adds little to hardening, so there it may cost little.
+_MAX_LOSS, _MAX_LOSS_IF_HARDENED = 0.02, 0.005
+
 
 def protect(
     detector: Detector,
@@ -28,7 +31,7 @@ def protect(
     *,
     key: Key,
     k: int | None = None,
-    max_loss: float = 0.02,
+    max_loss: float | None = None,
     votes: int = 1,
     preset: str | None = None,
     seed: int = 0,
@@ -42,7 +45,8 @@ def protect(
 
     Args:
         k: without it, the least K that costs at most `max_loss` of balanced accuracy on the
-            validation images. `info.accuracy["trade_off"]` then says what that gains and loses.
+            validation images: 0.02, or 0.005 for a hardened detector. What that gains and loses
+            is then in `info.accuracy["trade_off"]`.
         votes: how many heads vote, each on `k` features of its own.
         preset: `"paper"` for the published head recipe. The default is the detector's own preset.
         false_alarms: set the threshold to this false-alarm rate on the validation images.
@@ -56,8 +60,11 @@ def protect(
     with with_gradients():
         frozen = copy.deepcopy(detector).to(pick_device(device))
     cached = cache_features(frozen, data, recipe, seed)
-    if cached.validation_attacked is not None:
+    hardened = cached.validation_attacked is not None
+    if hardened:
         false_alarms = false_alarms or HARDENED_FALSE_ALARMS
+    if max_loss is None:
+        max_loss = _MAX_LOSS_IF_HARDENED if hardened else _MAX_LOSS
     keys = [key, *(Key(key.derive(b"rdfs/vote/1" + n.to_bytes(4))) for n in range(1, votes))]
     chosen = k or smallest_k(frozen, cached, keys, recipe, seed, max_loss, false_alarms)
     protected = protected_copy(frozen, data, cached, keys, chosen, recipe, seed, false_alarms)
@@ -71,7 +78,7 @@ def protect(
 def check_protection(
     detector: Detector,
     k: int | None,
-    max_loss: float,
+    max_loss: float | None,
     votes: int,
     preset: str | None,
     false_alarms: float | None,
@@ -79,7 +86,10 @@ def check_protection(
 ) -> AnyHeadRecipe:
     """The recipe for `protect`, if its arguments are right. This needs no images."""
     check_selection(1 if k is None else k, feature_count(detector))
-    require(0 <= max_loss < 0.5, f"the loss is a share from 0 to 0.5, such as 0.02; got {max_loss}")
+    require(
+        0 <= (max_loss or 0) < 0.5,
+        f"the loss is a share from 0 to 0.5, such as 0.02; got {max_loss}",
+    )
     require(
         1 <= votes <= (1 if detector.is_classical else 64), "votes are 1 to 64, and 1 for an SVM"
     )

@@ -26,6 +26,9 @@ OTHER_STRENGTH = {
 KNOWN_FAULTS = {
     "resize": "on other cameras it is reliable only in catching enlargement",
     "awgn": "it can take grain for added noise",
+    **dict.fromkeys(
+        ("median-hardened", "clahe-hardened"), "an attack at 50 dB still hides many patches"
+    ),
 }
 # The harder conditions use a sample of the test patches.
 SAMPLE = 2400
@@ -60,6 +63,8 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
 def in_words(trained: dict[str, Any]) -> str:
     if "kernel" in trained:
         return f"{trained['kernel']} kernel, whole images and {trained['crops']} crops of each"
+    if trained.get("attack_psnr"):
+        return f"{trained['patches']:,} patches, hardened at {trained['attack_psnr']:g} dB"
     freezing = "" if trained["freeze_from"] < 1 else ", no freezing"
     return f"{trained['patches']:,} patches, batch {trained['batch_size']}{freezing}"
 

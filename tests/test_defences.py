@@ -144,7 +144,7 @@ def test_without_k_protect_keeps_to_the_loss_and_says_what_it_bought(run, photos
     command += tuple(each for setting in quick for each in ("--set", setting))
     status, out, _ = run(*command, "--max-loss", 0.03, "--out", "chosen")
     k = rdfs.load("./chosen").info.protection.k
-    assert status == 0 and f"chose K={k}" in out and "gained" in out and "lost" in out
+    assert status == 0 and f"chose K={k}" in out and "points on the original" in out
     run(*command, "-k", 5, "--out", "least")
     held_out = rdfs.PatchDataset("few", "median", split=(5, 4, 1)).validation
     original, chosen, least = (

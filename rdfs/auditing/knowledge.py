@@ -162,7 +162,7 @@ class Knowledge:
         return lambda images: _pessimistic(bank(protected.features(images)) - thresholds, sign)
 
     def _features(self, protected: Detector, attacked: Detector) -> CachedFeatures:
-        """A hardened head is fitted on patches that were attacked on `attacked`.
+        """A hardened head is fitted on the scores of `attacked`, under attack.
 
         If no original is known, that is the protected detector, which only flatters the attacker.
         """

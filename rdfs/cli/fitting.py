@@ -89,7 +89,9 @@ def protect(
     k: Annotated[
         int | None, Option("-k", help="How many features the key selects. Default: by --max-loss.")
     ] = None,
-    max_loss: Annotated[float, Option(help="The share of clean accuracy that K may cost.")] = 0.02,
+    max_loss: Annotated[
+        float | None, Option(help="The accuracy that K may cost: 0.02, or 0.005 if hardened.")
+    ] = None,
     votes: Annotated[int, Option(help="How many keyed heads vote.")] = 1,
     split: options.Split = "75,10,15",
     model: options.OwnModel = None,
@@ -156,11 +158,14 @@ def _trade_off(k: int, figures: dict[str, Any]) -> str:
     names = {"original": "original", "control": "new head, all features", "protected": f"K={k}"}
     rows = [("head", "no attack", f"the original, {figures['attack']}")]
     rows += [(words, *(str(Rate(**r)) for r in figures[n].values())) for n, words in names.items()]  # type: ignore[misc]
-    lost = figures["original"]["clean"]["value"] - figures["protected"]["clean"]["value"]
-    gained = figures["protected"]["attacked"]["value"] - figures["control"]["attacked"]["value"]
+
+    def change(kind: str, against: str) -> str:
+        points = 100 * (figures["protected"][kind]["value"] - figures[against][kind]["value"])
+        return f"{'gained' if points > 0 else 'lost'} {abs(points):.1f} points"
+
     return (
         f"chose K={k}. Validation images caught, at {figures['false_alarms']:.0%} false alarms:\n"
-        f"{table(rows)}\nlost {100 * lost:.1f} points with no attack; gained {100 * gained:.1f} "
-        "over all features under this attack.\n"
+        f"{table(rows)}\nWith no attack it {change('clean', 'original')} on the original; under "
+        f"this one it {change('attacked', 'control')} on a head with all features.\n"
         "An attacker who knows of the key does better; measure him with rdfs audit."
     )

@@ -68,7 +68,7 @@ def _fit_group(
     table = (
         cached.train[:, columns].sub_(cached.mean[columns]).div_(cached.scale[columns]).to(dtype)
     )
-    targets = cached.train_labels.float()
+    targets = cached.train_labels.float() if cached.train_targets is None else cached.train_targets
 
     def loss_of(rows: Tensor) -> Tensor:
         batch = table.index_select(0, rows)

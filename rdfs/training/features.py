@@ -12,10 +12,12 @@ from rdfs.devices import device_of, seeded
 from rdfs.models import Detector
 from rdfs.models.classical.learner import Learner, Samples
 from rdfs.progress import progress
-from rdfs.scoring import run_batched
+from rdfs.scoring import head_scores, run_batched
 from rdfs.training.adversary import with_hidden_class
 from rdfs.training.recipes import AnyHeadRecipe
 from rdfs.whole_images import Images
+
+_TEMPERATURE = 2
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,9 @@ class CachedFeatures:
     train_photos: Tensor
     validation: Tensor
     validation_labels: Tensor
-    # For a hardened head, whose training features are those of attacked patches too.
+    # A hardened head is fitted on attacked patches too, and to the original head's probabilities.
+    # With the classes as targets it would fit that one attack, and lose some of the hardening.
+    train_targets: Tensor | None = None
     validation_attacked: Tensor | None = None
 
     def samples(self) -> Samples:
@@ -80,5 +84,6 @@ def cache_features(
             photos,
             features_of(detector, held_out.images),
             held_out.labels.to(device),
+            (head_scores(detector, train) / _TEMPERATURE).sigmoid().to(device) if psnr else None,
             attacked(held_out.images, held_out.labels) if psnr else None,
         )

@@ -166,8 +166,8 @@ def head_recipe(info: DetectorInfo, changes: Mapping[str, Any]) -> AnyHeadRecipe
             dropout=0.5,
             **_PLAIN_ADAM,
         )
-    if info.recipe.get("attack_psnr"):
+    if psnr := info.recipe.get("attack_psnr"):
         # A head that saw only clean patches would undo the hardening.
-        kept = {name: info.recipe.get(name) for name in ("attack_psnr", "pristine_weight")}
-        changes = {**kept, "cached_patches": 20_000, **changes}
+        longer = max(recipe.patches, 3 * HeadRecipe.patches)
+        recipe = replace(recipe, attack_psnr=psnr, cached_patches=20_000, patches=longer)
     return build(HeadRecipe, {**asdict(recipe), **changes}, "heads")

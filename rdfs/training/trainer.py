@@ -70,10 +70,7 @@ def train(
     detector = _prepare(model, data, preset, seed)
     if harden:
         require(not detector.is_classical, "only a network can be hardened")
-        settings, false_alarms = (
-            HARDENING | settings,
-            false_alarms or HARDENED_FALSE_ALARMS,
-        )
+        settings, false_alarms = HARDENING | settings, false_alarms or HARDENED_FALSE_ALARMS
     if detector.is_classical:
         return fit_classical(configured(detector, settings), data, seed, target, false_alarms)
     recipe = network_recipe(detector.info, target, len(data.train), settings)
