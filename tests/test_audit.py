@@ -85,7 +85,7 @@ def test_too_few_steps_are_found_out(levels):
 
 
 def test_rdfs_falls_to_an_attacker_with_keys_of_his_own(run, photos, detector, data):
-    key = rdfs.Key.generate()
+    key = rdfs.Key.throwaway(0, 1)
     protected = rdfs.protect(detector, data, key=key, k=30, **QUICK_HEADS)
     protected.save("protected")
     settings = ("budgets=[65, 48]", "framed=4", "steps=7", "networks=1", "probed=0", "keys=8")
@@ -104,8 +104,8 @@ def test_rdfs_falls_to_an_attacker_with_keys_of_his_own(run, photos, detector, d
 
 
 def test_the_attacker_of_a_composite_lacks_only_its_keys(detector, data):
-    protected = rdfs.protect(detector, data, key=rdfs.Key.generate(), k=30, **QUICK_HEADS)
-    others, key = [rdfs.load("spam-median")], rdfs.Key.generate()
+    protected = rdfs.protect(detector, data, key=rdfs.Key.throwaway(0, 1), k=30, **QUICK_HEADS)
+    others, key = [rdfs.load("spam-median")], rdfs.Key.throwaway(0, 2)
     switching = rdfs.defend(protected, data, "switching", others=others, key=key)
     before = {name: tensor.clone() for name, tensor in switching.state_dict().items()}
     results = rdfs.audit(switching, data, **SMALL | {"budgets": 45, "keys": 4, "steps": 8})

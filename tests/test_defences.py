@@ -69,7 +69,11 @@ def test_ensembles_and_switching_follow_their_members(detector, data):
     gaps, chosen = (members - scores).abs().min(dim=0)
     assert gaps.max() < 1e-3 and 0.3 < chosen.float().mean() < 0.7
     rekeyed = defended(detector, data, "switching", key=rdfs.Key.throwaway(0, 1))
-    assert 0.3 < (rekeyed.features(images / 255)[:, -1] == chosen).float().mean() < 0.7
+    x = torch.rand(150, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        assert (
+            0.35 < (rekeyed.features(x)[:, -1] == joined.features(x)[:, -1]).float().mean() < 0.65
+        )
 
 
 def test_a_protected_or_own_member_keeps_its_rules(detector, data, tmp_path):

@@ -40,7 +40,7 @@ def run_checks(curves: Curves, attackers: Sequence[Attacker], effort: Effort) ->
     if effort.probed:
         survivors = direct[psnr] if direct else curves.worst(psnr)
         fooled = _black_box(curves, survivors, psnr, effort.probed)
-        if not curves.detector.info.has_secret:
+        if fooled.any() and not curves.detector.info.has_secret:
             curves.withstood["black-box sample"] = {psnr: curves.clean & ~fooled}
         yield _row("the black-box attack fools no survivor", int(fooled.sum()), psnr, 0)
 

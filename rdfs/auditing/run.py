@@ -96,7 +96,12 @@ def audit(
         **{"rdfs": version("rdfs"), "torch": str(torch.__version__), "device": describe(target)},
     }
     clean = asdict(summarise(score(audited, test.images), test))
-    results = {"summary": _summary(about, tables), "about": about, "clean": clean, **tables}
+    results = {
+        "summary": _summary(about, clean["false_alarms"]["value"], tables),
+        "about": about,
+        "clean": clean,
+        **tables,
+    }
     return write_audit(results, None if out is None else Path(out))
 
 
@@ -108,7 +113,7 @@ def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:
     return True
 
 
-def _summary(about: Row, tables: dict[str, list[Row]]) -> str:
+def _summary(about: Row, tested_false_alarms: float, tables: dict[str, list[Row]]) -> str:
     rows = where(tables["curves"], direction="hide", attacker=WORST)
     clean, *attacked = [(row["psnr"], row["right"]["value"]) for row in rows]
     held = [(psnr, share) for psnr, share in attacked if share >= 0.5]
@@ -116,7 +121,8 @@ def _summary(about: Row, tables: dict[str, list[Row]]) -> str:
     who = "an attacker who lacks only the key" if about["keyed"] else "an attacker who knows it"
     parts = [f"{share:.0%} at {psnr:g} dB" for psnr, share in (*held[-1:], *lost[:1])]
     text = (
-        f"At {100 * about['false_alarms']:g}% false alarms, this detector catches {clean[1]:.0%} "
+        f"Set for {100 * about['false_alarms']:g}% false alarms ({tested_false_alarms:.0%} on the "
+        f"test images), this detector catches {clean[1]:.0%} "
         f"of manipulated patches with no attack; against {who}, it catches "
         + " but only ".join(parts)
     )
