@@ -8,6 +8,7 @@ only show their effect: the best of them would be a figure that is tuned on the 
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -86,7 +87,7 @@ def main() -> None:
         if then is None:
             for size in DIMENSIONS:
                 fit, samples = (
-                    fitter(ProjectedSvm(**vars(HEAD) | {"dimensions": (size,)})),
+                    fitter(replace(HEAD, dimensions=(size,))),
                     by_alpha[0.2],
                 )
                 table.measure(fit, samples, samples, **names, method=f"alpha 0.2, dimension {size}")

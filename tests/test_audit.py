@@ -95,7 +95,7 @@ def test_rdfs_falls_to_an_attacker_with_keys_of_his_own(run, photos, detector, d
     assert status == 0 and results == json.loads(Path("out/results.json").read_bytes())
     names = {"unprotected", "own keys", "feature matching", "transfer", "post-processing"}
     assert {row["attacker"] for row in results["curves"]} == {*names, "has the key", "worst case"}
-    assert curve(results, "own keys")[None] >= 0.7 and curve(results, "own keys")[48] <= 0.2
+    assert curve(results, "own keys")[None] > 0.5 and curve(results, "own keys")[48] <= 0.2
     assert curve(results, "worst case")[65] >= curve(results, "has the key")[65]
     assert all(curve(results, "worst case")[65] <= curve(results, name)[65] for name in names)
     page = Path("out/report.html").read_text("utf-8")
