@@ -19,6 +19,7 @@ from rdfs.training.heads import fit_heads
 from rdfs.training.recipes import AnyHeadRecipe
 
 _SIZES = (5, 10, 20, 30, 50, 100, 200, 400, 800, 1600)
+_SAFE_K = 30
 _FALSE_ALARMS, _ATTACK_PSNR, _PROBABILITY, _ATTACKED = 0.05, 58, 0.1, 100
 
 
@@ -46,7 +47,9 @@ def smallest_k(
         return (right[:, labels == 0].mean(dim=1) + right[:, labels == 1].mean(dim=1)) / 2
 
     original = accuracies([head_scores(detector, each) for each in versions])
-    for k in (k for k in _SIZES if k < count):
+    # Where one error outweighs the limit, a tiny K can pass by luck.
+    least = _SAFE_K if len(labels) * max_loss < 1 else 1
+    for k in (k for k in _SIZES if least <= k < count):
         heads = fit_heads(cached, keys, k, recipe, seed)
         keyed = accuracies([score_heads(heads, each).mean(dim=0).cpu() for each in versions])
         if (original - keyed).max() <= max_loss:

@@ -134,6 +134,12 @@ def test_a_protected_svm_reads_only_the_keys_features(svm, whole, tmp_path):
     assert rdfs.evaluate(protected, whole).accuracy.value > 0.9
 
 
+def test_a_few_validation_images_cannot_choose_a_tiny_k(svm, whole):
+    key = rdfs.Key.throwaway(0, 0)
+    assert rdfs.protect(svm, whole, key=key).info.protection.k >= 30
+    assert rdfs.protect(svm, whole, key=key, max_loss=0.2).info.protection.k < 30
+
+
 def test_the_pixel_attack_fools_whole_images_as_files(svm, whole):
     patches = whole.test.of_class(1, 3)
     result = create("pixel", margin=margin_for(0.1))(svm, patches.images, patches.labels)

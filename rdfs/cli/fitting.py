@@ -166,6 +166,6 @@ def _trade_off(k: int, figures: dict[str, Any]) -> str:
     return (
         f"chose K={k}. Validation images caught, at {figures['false_alarms']:.0%} false alarms:\n"
         f"{table(rows)}\nWith no attack it {change('clean', 'original')} on the original; under "
-        f"this one it {change('attacked', 'control')} on a head with all features.\n"
+        f"this attack it {change('attacked', 'control')} on a head with all features.\n"
         "An attacker who knows of the key does better; measure him with rdfs audit."
     )
