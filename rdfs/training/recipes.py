@@ -107,6 +107,7 @@ class HeadRecipe(Recipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(not self.feature_dropout, "feature_dropout is for networks; a head takes dropout")
         require(self.cached_patches >= 2, "cached_patches must be 2 or more")
         require(all(1 <= width <= 8192 for width in self.hidden), "hidden widths are 1 to 8192")
         require(len(self.hidden) <= 8, "a head has at most 8 hidden layers")
