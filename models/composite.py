@@ -15,7 +15,7 @@ from rdfs.models.classical.family import FeatureLayer, grey_levels
 from rdfs.models.classical.learner import FittedHead
 from rdfs.models.detector import Detector
 from rdfs.models.info import COMPOSITE, DetectorInfo
-from rdfs.tiling import least_side
+from rdfs.tiling import WHOLE, least_side
 
 Rule = Literal["mean", "any", "switch", "one-and-a-half"]
 
@@ -78,7 +78,7 @@ def combine(
 ) -> Detector:
     """One detector that holds `members`. `switch` needs a secret, and `one-and-a-half` a head."""
     sizes = {member.info.patch_size for member in members}
-    require(len(sizes - {0}) <= 1, "the detectors take patches of different sizes")
+    require(len(sizes - {WHOLE}) <= 1, "the detectors take patches of different sizes")
     composition = Composition(
         rule,
         [asdict(replace(member.info, seen_images=())) for member in members],

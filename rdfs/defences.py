@@ -17,12 +17,11 @@ from rdfs.models.classical.learner import FittedHead
 from rdfs.models.classical.one_and_a_half import OneAndAHalf
 from rdfs.models.composite import combine
 from rdfs.models.layers import with_resampled_input
-from rdfs.scoring import score, threshold_for
 from rdfs.selection import feature_count
 from rdfs.settings import build
 from rdfs.training import train
 from rdfs.training.features import cache_features
-from rdfs.training.finishing import check_false_alarms, finish
+from rdfs.training.finishing import check_false_alarms, finish, set_false_alarms
 from rdfs.training.recipes import HARDENING, Recipe
 
 _FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-3}
@@ -49,11 +48,8 @@ class _Job:
 
     def calibrated(self, members: Sequence[Detector]) -> Sequence[Detector]:
         """At one false-alarm rate, zero means the same for each."""
-        pristine = self.data.validation.of_class(0, len(self.data.validation)).images
         for member in members:
-            member.head.threshold += threshold_for(
-                score(member, pristine), self.false_alarms
-            ).item()
+            set_false_alarms(member, self.data.validation, self.false_alarms)
         return members
 
 

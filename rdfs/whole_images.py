@@ -1,8 +1,9 @@
 """Grey images of different sizes, which stand where a tensor of patches otherwise would."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rdfs.images import Pixels, image_hash
+from rdfs.manipulations import compress_jpeg
 from rdfs.parallel import parallel_map
 
 
@@ -48,3 +50,14 @@ Images = Tensor | WholeImages
 def image_at(images: Images, row: int) -> Pixels:
     """One grey image, as H×W."""
     return images.makers[row]() if isinstance(images, WholeImages) else images[row, 0].numpy()
+
+
+def compressed(images: Any, quality: int) -> Any:
+    """Patches or whole images, each as it comes back from a JPEG file."""
+
+    def at(row: int) -> Pixels:
+        return compress_jpeg(image_at(images, row), quality)
+
+    if isinstance(images, WholeImages):
+        return replace(images, makers=tuple(partial(at, row) for row in range(len(images))))
+    return torch.from_numpy(np.stack([*map(at, range(len(images)))]))[:, None]

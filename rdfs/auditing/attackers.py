@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.transforms.functional import gaussian_blur
@@ -12,7 +11,7 @@ from torchvision.transforms.functional import gaussian_blur
 from rdfs.attacks import create
 from rdfs.attacks.budget import Budget
 from rdfs.auditing.knowledge import AsModel, Knowledge, Scorer, members_of, scorer_of
-from rdfs.manipulations import compress_jpeg
+from rdfs.whole_images import compressed
 
 WHITE_BOX, KEY_HOLDER = "white-box", "has the key"
 TRANSFER, POST_PROCESSING = "transfer", "post-processing"
@@ -73,10 +72,9 @@ def _post_process(seed: int, images: Tensor, psnr: float, steps: int) -> list[Te
         length = torch.linalg.vector_norm(direction, dim=(1, 2, 3), keepdim=True).clamp(min=1e-9)
         generous = direction / length * (budget.squared_error**0.5 + 1) * images.shape[-1] / 8
         files.append(levels + budget.fit((levels + generous).clamp(0, 255) - levels))
-    compressed = levels.clone()
+    as_jpeg = levels.clone()
     for quality in _QUALITIES:
-        each = np.stack([compress_jpeg(patch, quality) for patch in images[:, 0].numpy()])
-        trial = torch.from_numpy(each)[:, None].float()
+        trial = compressed(images, quality).float()
         fits = budget.allows(trial - levels)
-        compressed[fits] = trial[fits]
-    return [each.byte() for each in (*files, compressed)]
+        as_jpeg[fits] = trial[fits]
+    return [each.byte() for each in (*files, as_jpeg)]

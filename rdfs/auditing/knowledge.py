@@ -45,7 +45,8 @@ class Knowledge:
     original: Detector | None
     sources: list[Detector]
     _cached: dict[int, CachedFeatures] = field(default_factory=dict)
-    _banks: dict[int, tuple[CachedFeatures, nn.Module]] = field(default_factory=dict)
+    _banks: dict[int, nn.Module] = field(default_factory=dict)
+    _originals: dict[int, Detector] = field(default_factory=dict)
 
     def unprotected(self) -> Scorer:
         """The detector as it would be without its keys, or without its defence."""
@@ -96,7 +97,7 @@ class Knowledge:
                 if not each.is_classical and _weights_of(each) not in own
             ][: self.effort.networks]
         )
-        if not found and self.data.patch_size != WHOLE:
+        if not found:
             log.info("training a substitute network to transfer from")
             device = device_of(self.detector)
             found = [
@@ -138,6 +139,11 @@ class Knowledge:
         return joined
 
     def _before_keying(self, protected: Detector) -> Detector:
+        if id(protected) not in self._originals:
+            self._originals[id(protected)] = self._found_or_refitted(protected)
+        return self._originals[id(protected)]
+
+    def _found_or_refitted(self, protected: Detector) -> Detector:
         """Its original if that is given or public; or else a head refitted on all the features."""
         for known in (self.original, *self._pretrained):
             if known and not known.is_classical and _weights_of(known) == _weights_of(protected):
@@ -150,13 +156,13 @@ class Knowledge:
 
     def _guessed(self, protected: Detector, sign: int) -> Scorer:
         assert protected.info.protection
+        cached = self._features(protected, self._before_keying(protected))
         if id(protected) not in self._banks:
             log.info("fitting heads under %d keys of the attacker's own", self.effort.keys)
-            cached = self._features(protected, self._before_keying(protected))
             keys = [Key.throwaway(self.seed, -1 - number) for number in range(self.effort.keys)]
             k, recipe = protected.info.protection.k, _recipe_of(protected)
-            self._banks[id(protected)] = cached, fit_heads(cached, keys, k, recipe, self.seed)
-        cached, bank = self._banks[id(protected)]
+            self._banks[id(protected)] = fit_heads(cached, keys, k, recipe, self.seed)
+        bank = self._banks[id(protected)]
         pristine = score_heads(bank, cached.validation[cached.validation_labels == 0])
         thresholds = threshold_for(pristine, self.effort.false_alarms)[:, None]
         return lambda images: _pessimistic(bank(protected.features(images)) - thresholds, sign)

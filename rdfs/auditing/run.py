@@ -25,8 +25,9 @@ from rdfs.models import Detector, wrap
 from rdfs.progress import log
 from rdfs.report.audit import check_audit_folder, write_audit
 from rdfs.report.rows import Row, where
-from rdfs.scoring import score, threshold_for
+from rdfs.scoring import score
 from rdfs.tiling import WHOLE
+from rdfs.training.finishing import set_false_alarms
 from rdfs.transferability import DIRECTIONS
 
 
@@ -66,8 +67,7 @@ def audit(
 
     audited = own_copy(detector)
     test = unseen_test_patches([audited], data)
-    pristine = data.validation.of_class(0, len(data.validation)).images
-    audited.head.threshold += threshold_for(score(audited, pristine), effort.false_alarms).item()
+    set_false_alarms(audited, data.validation, effort.false_alarms)
     known = (own_copy(original) if original else None, [*map(own_copy, sources)])
     knowledge = Knowledge(audited, data, effort, seed, *known)
     differentiable = _has_gradients(audited, test.images[:1])

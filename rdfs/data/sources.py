@@ -65,29 +65,16 @@ def list_pairs(
 
 def list_labelled(folder: PathLike, skipped: Skipped, *, check_formats: bool) -> list[list[Source]]:
     """The subfolders of a set that names its own classes; or nothing, if it is not one."""
-    groups = labelled_groups(folder)
-    headers = (
-        _headers(folder, skipped, [path for paths in groups.values() for path in paths])
-        if groups
-        else {}
-    )
-    sources = [
-        [Source(name_in(folder, path), {path: (label,)}) for path in paths if path in headers]
-        for (label, _), paths in groups.items()
-    ]
-    if groups and check_formats:
-        _refuse_format_cue(
-            *(
-                [
-                    headers[p]
-                    for (c, _), paths in groups.items()
-                    if c == label
-                    for p in paths
-                    if p in headers
-                ]
-                for label in (0, 1)
-            )
-        )
+    if not (groups := labelled_groups(folder)):
+        return []
+    headers = _headers(folder, skipped, [path for paths in groups.values() for path in paths])
+    sources, stored = [], (list[Compression](), list[Compression]())
+    for (label, _), paths in groups.items():
+        readable = [path for path in paths if path in headers]
+        sources.append([Source(name_in(folder, path), {path: (label,)}) for path in readable])
+        stored[label].extend(headers[path] for path in readable)
+    if check_formats:
+        _refuse_format_cue(*stored)
     return sources
 
 

@@ -1,21 +1,16 @@
 """Sets a detector's rules for whole photos, on validation images."""
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from rdfs.data import Patches
-from rdfs.images import Pixels
-from rdfs.manipulations import compress_jpeg
 from rdfs.models import Detector
 from rdfs.models.info import WholeImage
 from rdfs.photos.evidence import LOUDEST_VOTE, can_vote, fewest_votes, pool
 from rdfs.scoring import score
 from rdfs.tiling import spread
-from rdfs.whole_images import Images, WholeImages, image_at
+from rdfs.whole_images import compressed
 
 _FALSE_ALARMS, _MANIPULATED_UNDECIDED = 0.01, 0.1
 _MISSES, _PRISTINE_UNDECIDED = (0.05, 0.15), 0.04
@@ -49,7 +44,7 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
         # A patch holds whole JPEG blocks, so compressing it equals compressing its photo.
         chosen = [images[index] for index in spread(len(images), _TRIAL_IMAGES)]
         samples = [rows[spread(len(rows), _TRIAL_PATCHES)] for rows in chosen]
-        each = score(detector, _compressed(validation.images[torch.cat(samples)], quality))
+        each = score(detector, compressed(validation.images[torch.cat(samples)], quality))
         return np.array([pool(votes) for votes in each.split([len(rows) for rows in samples])])
 
     lowest = 100
@@ -59,15 +54,6 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
             break
         lowest = quality
     return WholeImage(low, high, lowest)
-
-
-def _compressed(images: Images, quality: int) -> Images:
-    def compressed(row: int) -> Pixels:
-        return compress_jpeg(image_at(images, row), quality)
-
-    if isinstance(images, WholeImages):
-        return replace(images, makers=tuple(partial(compressed, row) for row in range(len(images))))
-    return torch.from_numpy(np.stack([*map(compressed, range(len(images)))]))[:, None]
 
 
 def _images(patches: Patches, voting: Tensor, label: int, fewest: int) -> list[Tensor]:

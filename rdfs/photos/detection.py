@@ -104,10 +104,17 @@ def detect_files(
     for path in progress(names, "detecting", "image"):
         try:
             pixels = read_image(path, colour=detector.judges_faces)
-            boxes = faces.of(path) if isinstance(faces, BoxList) else faces
-            if heatmaps:
-                write_png(outputs[path], heatmap(detector, pixels, boxes), force=force)
-            yield path, detect(detector, pixels, boxes)
+            if detector.judges_faces:
+                # One illuminant map serves the verdict and the picture.
+                lit = LitFaces(pixels, faces.of(path) if isinstance(faces, BoxList) else faces)
+                outcome = lit.judged(detector)
+                if heatmaps:
+                    write_png(outputs[path], lit.picture(outcome), force=force)
+                yield path, outcome
+            else:
+                if heatmaps:
+                    write_png(outputs[path], heatmap(detector, pixels), force=force)
+                yield path, detect(detector, pixels)
         except InputError as error:
             yield path, error
 

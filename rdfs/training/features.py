@@ -61,13 +61,15 @@ def cache_features(
     data.require_parts("train", "validation")
     if isinstance(recipe, Learner):
         batches = training_batches(data, recipe.patches, seed, augment=False, crops=recipe.crops)
+        psnr, steps = None, 0
     else:
         batches = training_batches(data, recipe.cached_patches, seed, augment=recipe.augment)
-    psnr, device = getattr(recipe, "attack_psnr", None), device_of(detector)
+        psnr, steps = recipe.attack_psnr, recipe.attack_steps
+    device = device_of(detector)
 
     def attacked(images: Tensor, labels: Tensor) -> Tensor:
-        if psnr and not isinstance(recipe, Learner):
-            images = with_hidden_class(detector, images, labels, psnr, recipe.attack_steps)
+        if psnr:
+            images = with_hidden_class(detector, images, labels, psnr, steps)
         return features_of(detector, images)
 
     with seeded(seed, device):

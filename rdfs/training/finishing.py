@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from rdfs.data import PatchDataset
+from rdfs.data import PatchDataset, Patches
 from rdfs.errors import require
 from rdfs.evaluation import summarise
 from rdfs.models import Detector
@@ -18,6 +18,12 @@ def check_false_alarms(false_alarms: float | None) -> None:
         false_alarms is None or 0 < false_alarms < 1,
         f"a false-alarm rate is a share between 0 and 1, such as 0.05; got {false_alarms}",
     )
+
+
+def set_false_alarms(detector: Detector, validation: Patches, false_alarms: float) -> None:
+    """Move the threshold, so that this share of the pristine validation patches is flagged."""
+    pristine = validation.images[validation.labels == 0]
+    detector.head.threshold += threshold_for(score(detector, pristine), false_alarms).item()
 
 
 def finish(
