@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from numpy.typing import ArrayLike
+from pydantic import Field
 from torch import Tensor, nn
 
 from rdfs.attacks.budget import Budget
-from rdfs.attacks.inputs import as_classes, as_pixels
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.result import AttackResult, psnr
 from rdfs.attacks.victim import Victim, margins_of
@@ -19,15 +19,20 @@ from rdfs.attacks.wrappers.transferable import InputDiversity, TranslationInvari
 from rdfs.attacks.wrappers.transformations import fresh_trials, parse_transformations
 from rdfs.compute.batches import Batches, batch_size_for
 from rdfs.compute.devices import device_of, exact_evaluation, seeded, with_gradients
+from rdfs.compute.inputs import as_classes, as_pixels
+from rdfs.compute.logits import adapted, require_numbers
 from rdfs.errors import require
 from rdfs.imaging.whole_images import Images, WholeImages
 from rdfs.progress import progress
-from rdfs.settings import Count, NonNegative, Positive, Share, Whole
+from rdfs.settings import Count, Decibels, NonNegative, Share, Whole
 
-# Room above the margin, relative to the logits, for other batches' and devices' rounding.
-_SLACK = 1e-3
 # Searching several batches together keeps them full while finished samples leave.
 _BATCHES_AT_ONCE = 16
+# A success against a random model holds in all but so many of these new draws. One that would hold
+# in only 90% of all draws passes this about one time in a hundred.
+_VERDICT_DRAWS, _ALLOWED_MISSES = 100, 3
+# The search aims this many deviations past the margin, and further each time that it falls short.
+_DEVIATIONS, _TRIES = 3, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +52,8 @@ class Attack(ABC):
     """
 
     margin: NonNegative = 0.0
-    psnr: Positive | None = None
-    linf: Count | None = None
+    psnr: Decibels | None = None
+    linf: Annotated[Count, Field(le=255)] | None = None
     survive: str | None = None
     draws: Count = 4
     diversity: Share | None = None
@@ -85,7 +90,7 @@ class Attack(ABC):
         if isinstance(images, WholeImages):
             return self._one_by_one(model, images, labels, target)
         with with_gradients():
-            pixels = as_pixels(images)
+            pixels = as_pixels(images).clone()
             device = device_of(model, default=pixels.device)
             classes = [as_classes("labels", labels, len(pixels)).to(device)]
             if target is not None:
@@ -94,7 +99,11 @@ class Attack(ABC):
             if not len(pixels):
                 return AttackResult.empty(pixels)
             with exact_evaluation(model), seeded(self.seed, device):
-                return self._attack_all(model, pixels, torch.stack(classes, dim=1))
+                result = self._attack_all(adapted(model), pixels, torch.stack(classes, dim=1))
+        # One sample that yields NaN merely fails. If all do, a rate of 0% would mislead.
+        if len(result) > 1 and result.margin.isnan().all():
+            require_numbers(result.margin)
+        return result
 
     def _one_by_one(
         self,
@@ -122,7 +131,7 @@ class Attack(ABC):
         batch = self.batch_size or batch_size_for(classes.device, pixels[0].numel())
         first = pixels[:1].to(classes.device).float()
         judge = Victim.checked(model, first, batch, gradients=self.needs_gradient)
-        count = judge.logits(first).shape[2]
+        count = judge.classes
         require(
             classes.min() >= 0 and classes.max() < count,
             f"the model has {count} classes, so labels and targets run from 0 to {count - 1}",
@@ -141,43 +150,63 @@ class Attack(ABC):
         originals = pixels.to(classes.device).float().contiguous()
         labels, targets = classes[:, 0], classes[:, 1] if classes.shape[1] > 1 else None
         logits = judge.logits(originals)
-        slack = _SLACK * (1 + logits.flatten(1).abs().amax(dim=1))
+        slack = judge.slack * (1 + logits.flatten(1).abs().amax(dim=1))
         # A sample on the boundary is attacked, so that it gets one verdict in every batch.
         misclassified = margins_of(logits, labels, None).amin(dim=1) > slack / 100
         before = margins_of(logits, labels, targets).amin(dim=1)
-        todo = ~misclassified & before.isfinite()
-
+        attacked = ~misclassified & before.isfinite()
         victim = replace(judge, model=self._wrapped(judge.model))
-        limited = self.psnr is not None or self.linf is not None
-        files, queries = originals.clone(), torch.zeros_like(labels)
-        if todo.any():
-            problem = Problem(
-                victim,
-                originals[todo],
-                labels[todo],
-                None if targets is None else targets[todo],
-                needed=self.margin * (1 + _SLACK) + slack[todo],
-                budget=Budget.of(self.psnr, self.linf, pixels[0].numel()) if limited else None,
-            )
-            self.search(problem)
-            files[todo], queries[todo] = problem.best.round().clamp(0, 255), problem.queries
+        budget = self.budget(pixels[0].numel())
+        needed = self.margin * (1 + judge.slack) + slack
+        if judge.is_random:
+            needed += _DEVIATIONS * _draws(victim, originals, labels, targets).std(dim=0)
 
-        # The verdict trusts nothing that the search said.
-        margins = victim.margins(files, labels, targets)
-        success = todo & (margins > self.margin + slack / 2)
+        files, queries, todo = originals.clone(), torch.zeros_like(labels), attacked
+        for _ in range(_TRIES if judge.is_random and not budget else 1):
+            if todo.any():
+                goals = None if targets is None else targets[todo]
+                problem = Problem(
+                    victim, originals[todo], labels[todo], goals, needed[todo], budget
+                )
+                self.search(problem)
+                files[todo] = problem.best.round().clamp(0, 255)
+                queries[todo] += problem.queries
+            # The verdict trusts nothing that the search said.
+            margins = _sure_margins(victim, files, labels, targets)
+            success = attacked & (margins > self.margin + slack / 2)
+            todo = attacked & ~success & (files != originals).flatten(1).any(dim=1)
+            if not todo.any():
+                break
+            needed += (needed - self.margin) / 2 + (self.margin - margins)
+
         if self.survive:
-            margins = judge.margins(files, labels, targets)
-        if not limited:
+            margins = _sure_margins(judge, files, labels, targets)
+        if not budget:
             files[~success], margins[~success] = originals[~success], before[~success]
         survival = torch.full_like(margins, torch.nan)
         if self.survive:
-            trials = (each(files, seed) for each, seed in fresh_trials(self.survive))
-            survival = (
-                torch.stack([judge.margins(x, labels, targets) > 0 for x in trials])
-                .float()
-                .mean(dim=0)
-            )
+            trials = (transform(files, seed) for transform, seed in fresh_trials(self.survive))
+            once = replace(judge, draws=1)
+            fooled = torch.stack([once.margins(trial, labels, targets) > 0 for trial in trials])
+            survival = fooled.float().mean(dim=0)
         measures = (success, misclassified, psnr(files, originals), margins, survival, queries)
         return AttackResult(
-            *(each.to(pixels.device) for each in (files.to(torch.uint8), *measures))
+            *(tensor.to(pixels.device) for tensor in (files.to(torch.uint8), *measures))
         )
+
+    def budget(self, values: int) -> Budget | None:
+        """What `psnr` and `linf` allow in an image of so many values."""
+        limited = self.psnr is not None or self.linf is not None
+        return Budget.of(self.psnr, self.linf, values) if limited else None
+
+
+def _sure_margins(victim: Victim, files: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+    """The margins; for a random model, those that nearly all of its draws exceed."""
+    if not victim.is_random:
+        return victim.margins(files, labels, targets)
+    return _draws(victim, files, labels, targets).sort(dim=0).values[_ALLOWED_MISSES]
+
+
+def _draws(victim: Victim, files: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+    once = replace(victim, draws=1)
+    return torch.stack([once.margins(files, labels, targets) for _ in range(_VERDICT_DRAWS)])

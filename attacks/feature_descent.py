@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from rdfs.attacks.inputs import as_classes, as_tensor
 from rdfs.attacks.searches.active import Active
 from rdfs.compute.devices import with_gradients
+from rdfs.compute.inputs import as_classes, as_tensor
+from rdfs.compute.logits import adapted, require_numbers, scores_of, two_classes
 from rdfs.errors import require
 from rdfs.settings import Count, NonNegative, Share
 
@@ -83,11 +84,12 @@ class FeatureDescent:
             signs = 1 - 2 * as_classes("labels", labels, len(start)).to(start.device)
             require((signs.abs() == 1).all(), "labels are 0 or 1")
 
-            def margins_of(some: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-                logits = head(some)
-                return signs[rows] * (logits if logits.ndim == 1 else logits[:, 1] - logits[:, 0])
+            model = adapted(head) if isinstance(head, nn.Module) else head
 
-            misclassified = margins_of(start).detach() > 0
+            def margins_of(some: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+                return signs[rows] * scores_of(two_classes(model(some)))
+
+            misclassified = require_numbers(margins_of(start).detach()) > 0
             reached, success = start.clone(), torch.zeros_like(misclassified)
             for share in (0.0,) if towards is None else _HEAD_STARTS:
                 todo = ~misclassified & ~success

@@ -39,12 +39,12 @@ class Problem:
         return self.best_error.isfinite()
 
     def margins(self, images: Tensor, rows: Tensor) -> Tensor:
-        self.queries.index_add_(0, rows, torch.ones_like(rows))
+        self.queries.index_add_(0, rows, torch.full_like(rows, self.victim.draws))
         return self.victim.margins(images, *self._classes(rows))
 
     def gradient(self, images: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The margins, and their gradients per grey level."""
-        self.queries[rows] += 1
+        self.queries[rows] += self.victim.draws
         return self.victim.gradient(images, *self._classes(rows))
 
     def attempt(self, images: Tensor, rows: Tensor) -> Tensor:

@@ -1,18 +1,25 @@
 """The model under attack, seen as margins and their gradients, in grey levels."""
 
+import random
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rdfs.errors import ModelError, NoGradientError
+from rdfs.compute.batches import batch_size_for
+from rdfs.compute.devices import device_of, exact_evaluation, seeded, with_gradients
+from rdfs.compute.logits import LogitModel, dtype_of
+from rdfs.errors import NoGradientError
 
-_USE_BLACKBOX = "or use the attack 'blackbox', which needs only scores"
-_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice", "Clone", "ToCopy")
+# Room above the margin, relative to the logits, for other batches' and devices' rounding.
+_SLACK = 1e-3
+# How often a random model is run for one margin or gradient.
+_DRAWS = 8
 
 
-class ManyViews(nn.Module, ABC):
+class ManyViews(LogitModel, ABC):
     """A model with several verdicts on each image. An attack must overturn them all."""
 
     @abstractmethod
@@ -24,20 +31,8 @@ class ManyViews(nn.Module, ABC):
 
 
 def views_of(model: nn.Module, images: Tensor) -> Tensor:
-    """Any classifier's logits as N×views×classes. A single logit is that of class 1."""
-    if isinstance(model, ManyViews):
-        return model.views(images)
-    logits = _output(model, images)
-    if logits.shape[1] == 1:
-        logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-    return logits[:, None]
-
-
-def _output(model: nn.Module, images: Tensor) -> Tensor:
-    output = model(images)
-    if not isinstance(output, Tensor) or output.shape[:1] != images.shape[:1]:
-        raise ModelError("the model must return one tensor of logits, with a row for each image")
-    return output.reshape(len(images), -1).float()
+    """A `LogitModel`'s logits as N×views×classes."""
+    return model.views(images) if isinstance(model, ManyViews) else model(images).float()[:, None]
 
 
 def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
@@ -49,46 +44,57 @@ def margins_of(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor
     """By how much each view errs, as N×views. Above zero, it is fooled."""
     pivot = (labels if targets is None else targets)[:, None, None]
     is_pivot = torch.arange(logits.shape[2], device=logits.device) == pivot
-    lead = logits.where(is_pivot, 0).sum(dim=2) - logits.masked_fill(is_pivot, -torch.inf).amax(
-        dim=2
-    )
+    rival = logits.masked_fill(is_pivot, -torch.inf).amax(dim=2)
+    lead = logits.where(is_pivot, 0).sum(dim=2) - rival
     return -lead if targets is None else lead
 
 
 @dataclass(frozen=True)
 class Victim:
-    """Runs a classifier in batches on images in grey levels, 0 to 255."""
+    """Runs a `LogitModel` in batches on images in grey levels, 0 to 255.
+
+    Attributes:
+        slack: how far rounding may move a logit, relative to the largest.
+        draws: the runs that logits and gradients are averaged over; 1 unless the model is random.
+    """
 
     model: nn.Module
     batch_size: int
-    dtype: torch.dtype
+    classes: int
+    slack: float
+    draws: int
 
     @classmethod
     def checked(
         cls, model: nn.Module, sample: Tensor, batch_size: int, *, gradients: bool
     ) -> "Victim":
         """Try the model on one image, and refuse it if the search could not work on it."""
-        weights = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
-        dtype = next(weights, torch.float32)
-        if dtype.itemsize < 4:
-            raise ModelError(f"verdicts need float32, not {dtype}; pass model.float()")
         # With a noisy copy, no test hangs on a single dead spot.
         noisy = (sample + 16 * torch.randn_like(sample)).round().clamp(0, 255)
-        probes = (torch.cat([sample, noisy]).to(dtype) / 255).requires_grad_()
-        output = _output(model, probes)
-        if _are_probabilities(output):
-            if gradients:
-                raise ModelError(f"the model returns probabilities; return logits, {_USE_BLACKBOX}")
-            model = _LogProbabilities(model)
-        if gradients and not _has_gradient(output, probes):
+        probes = (torch.cat([sample, noisy]) / 255).requires_grad_()
+        slack = max(_SLACK, 4 * torch.finfo(dtype_of(model)).eps)
+        state = _random_state(sample.device)
+        logits = views_of(model, probes)
+        # A model that drew numbers is watched for longer, as two of its draws can agree.
+        repeats = [probes[:1]] if state == _random_state(sample.device) else 20 * [probes]
+        is_random = any(_differs(model, images, logits, slack) for images in repeats)
+        if gradients and not _has_gradient(logits, probes):
             raise NoGradientError(
-                f"the model has no gradient; make it differentiable, {_USE_BLACKBOX}"
+                "the model has no gradient; make it differentiable and have it return logits, "
+                "or use the attack 'blackbox', which needs only scores"
             )
-        return cls(model, batch_size, dtype)
+        return cls(model, batch_size, logits.shape[2], slack, _DRAWS if is_random else 1)
+
+    @property
+    def is_random(self) -> bool:
+        return self.draws > 1
 
     def forward(self, levels: Tensor) -> Tensor:
-        """N×views×classes in one pass, with a graph."""
-        return views_of(self.model, levels.to(self.dtype) / 255)
+        """N×views×classes for one batch, with a graph."""
+        images = levels / 255
+        if not self.is_random:
+            return views_of(self.model, images)
+        return torch.stack([views_of(self.model, images) for _ in range(self.draws)]).mean(dim=0)
 
     def margins(self, levels: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
         """Each image's margin in its least fooled view."""
@@ -104,46 +110,53 @@ class Victim:
     ) -> tuple[Tensor, Tensor]:
         """Each image's margin, and its gradient. One that is not finite becomes zero."""
         margins, gradients = [], list[Tensor]()
-        for start in range(0, len(levels), self.batch_size):
-            rows = slice(start, start + self.batch_size)
+        # Every draw keeps a graph of its own.
+        batch_size = max(1, self.batch_size // self.draws)
+        for start in range(0, len(levels), batch_size):
+            rows = slice(start, start + batch_size)
             batch = levels[rows].detach().requires_grad_()
-            each = margins_of(
+            by_view = margins_of(
                 self.forward(batch), labels[rows], None if targets is None else targets[rows]
             )
             # A soft minimum, so that a step does not mend one view at the cost of the next.
-            weights = torch.softmax(-each.detach(), dim=1)
-            gradients += torch.autograd.grad((weights * each).sum(), batch)
-            margins.append(each.detach().amin(dim=1))
+            weights = torch.softmax(-by_view.detach(), dim=1)
+            gradients += torch.autograd.grad((weights * by_view).sum(), batch)
+            margins.append(by_view.detach().amin(dim=1))
         return torch.cat(margins), torch.cat(gradients).nan_to_num_(0, 0, 0)
 
 
-class _LogProbabilities(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        chances = _output(self.model, images)
-        chances = torch.cat([1 - chances, chances], dim=1) if chances.shape[1] == 1 else chances
-        return chances.clamp(min=torch.finfo(torch.float32).tiny).log()
-
-
-def _are_probabilities(output: Tensor) -> bool:
-    if output.shape[1] > 1:
-        return bool((output >= 0).all() and ((output.sum(dim=1) - 1).abs() < 1e-4).all())
-    # One value between 0 and 1 could be a logit, so ask which operation made it.
-    node = output.grad_fn
-    while node is not None and node.name().startswith(_RESHAPES):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith(("Sigmoid", "Softmax"))
+def try_out(model: nn.Module, images: Tensor, *, gradients: bool) -> Victim:
+    """`Victim.checked` on the first of these uint8 images, for use outside an attack."""
+    device = device_of(model)
+    with with_gradients(), exact_evaluation(model), seeded(0, device):
+        sample, batch_size = (
+            images[:1].to(device).float(),
+            batch_size_for(device, images[0].numel()),
+        )
+        return Victim.checked(model, sample, batch_size, gradients=gradients)
 
 
-def _has_gradient(output: Tensor, probes: Tensor) -> bool:
-    if not output.requires_grad:
+def _random_state(device: torch.device) -> object:
+    """That of every global generator that a model might draw from."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    numpy_state = np.random.get_state(legacy=False)["state"]["pos"]  # noqa: NPY002
+    return [state.numpy().tobytes() for state in states], random.getstate(), numpy_state
+
+
+def _differs(model: nn.Module, images: Tensor, before: Tensor, slack: float) -> bool:
+    with torch.no_grad():
+        again, before = views_of(model, images), before[: len(images)]
+    return bool(((again - before).abs() > slack / 4 * (1 + before.abs().amax())).any())
+
+
+def _has_gradient(logits: Tensor, probes: Tensor) -> bool:
+    if not logits.requires_grad:
         return False
     (gradient,) = torch.autograd.grad(
-        (output * torch.rand_like(output)).sum(), probes, allow_unused=True
+        (logits * torch.rand_like(logits)).sum(), probes, allow_unused=True
     )
     # Rounding inside a model gives a zero gradient although the output moves.
-    constant = torch.allclose(output[0], output[1], equal_nan=True)
+    constant = torch.allclose(logits[0], logits[1], equal_nan=True)
     return gradient is not None and (bool(gradient.any()) or constant)

@@ -1,42 +1,62 @@
 """The detector interface: features, then a head, then a threshold."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import torch
 from torch import Tensor, nn
 
+from rdfs import checkpoints
 from rdfs.compute.devices import device_of
-from rdfs.disk.files import PathLike
-from rdfs.disk.tensor_files import write_tensors
-from rdfs.errors import ModelError, UsageError, require
+from rdfs.compute.logits import (
+    LogitModel,
+    LogitReader,
+    call,
+    require_two_classes,
+    two_classes,
+)
+from rdfs.disk.files import PathLike, write_bytes
+from rdfs.disk.tensor_files import encode_tensors
+from rdfs.errors import UsageError, require
+from rdfs.keys import holds_secret
 from rdfs.models.classical.registry import CLASSICAL, FACES
-from rdfs.models.info import COMPOSITE, CUSTOM, FORMAT_VERSION, MOST_FILE_GIGABYTES, DetectorInfo
+from rdfs.models.info import (
+    COMPOSITE,
+    CUSTOM,
+    FORMAT_VERSION,
+    MAX_SIGNATURES,
+    MOST_FILE_GIGABYTES,
+    DetectorInfo,
+)
 
 # Smaller tensors include first layers and normalisation statistics, which need float32.
 _HALVED_FROM = 1024
 
 
-class ThresholdedHead(nn.Module):
-    """A head with its threshold folded in, so that a logit difference of zero is the decision."""
+class ThresholdedHead(LogitModel):
+    """A head with its threshold folded in, so that a logit difference of zero is the decision.
+
+    With `is_own`, the layers are the user's, and may return their verdict in any form.
+    """
 
     threshold: Tensor
 
-    def __init__(self, layers: nn.Module) -> None:
+    def __init__(self, layers: nn.Module, *, is_own: bool = False) -> None:
         super().__init__()
-        self.layers = layers
+        self.layers, self._read = layers, LogitReader() if is_own else None
         self.register_buffer("threshold", torch.zeros(()))
 
     def forward(self, features: Tensor) -> Tensor:
-        logits = self.layers(features)
-        logits = logits.flatten(1) if logits.ndim > 1 else logits[:, None]
-        if logits.shape[1] not in (1, 2):
-            raise ModelError(f"a detector gives one or two logits an image, not {logits.shape[1]}")
-        logits = logits.to(self.threshold.dtype)
-        pristine = logits[:, 0] if logits.shape[1] == 2 else torch.zeros_like(logits[:, 0])
-        return torch.stack([pristine, logits[:, -1] - self.threshold], dim=1)
+        if self._read:
+            logits = self._read(self.layers, features)
+        else:
+            logits = two_classes(call(self.layers, features))
+        require_two_classes(logits)
+        logits = logits.to(torch.promote_types(self.threshold.dtype, torch.float32))
+        return torch.stack([logits[:, 0], logits[:, 1] - self.threshold], dim=1)
 
 
-class Detector(nn.Module):
+class Detector(LogitModel):
     """Maps float N×1×P×P patches in [0, 1] to N×2 logits: 0 pristine, 1 manipulated.
 
     `detector.head(detector.features(x))` is the same in two steps. `info` holds the patch size,
@@ -46,8 +66,14 @@ class Detector(nn.Module):
     def __init__(self, features: nn.Module, head: nn.Module, info: DetectorInfo) -> None:
         super().__init__()
         self.features = features
-        self.head = ThresholdedHead(head).to(device_of(head, default=device_of(features)))
+        is_own = info.architecture == CUSTOM and not info.protection
+        self.head = ThresholdedHead(head, is_own=is_own)
+        self.head.to(device_of(head, default=device_of(features)))
         self.info = info
+
+    @property
+    def is_secret(self) -> bool:
+        return self.info.has_secret
 
     @property
     def is_classical(self) -> bool:
@@ -70,13 +96,21 @@ class Detector(nn.Module):
                 f"this detector takes float N×1×{shape} in [0, 1], "
                 f"not {images.dtype} of shape {tuple(images.shape)}"
             )
-        return self.head(self.features(images.to(self.head.threshold.device)))
+        return self.head(self.extract(images))
+
+    def extract(self, images: Tensor) -> Tensor:
+        """The features of images that may lie on any device, and be of any float type."""
+        return call(self.features, images.to(self.head.threshold.device))
 
     def save(self, path: PathLike, *, force: bool = False, half: bool = False) -> None:
         """Write one safetensors file. `half` stores a network's large tensors in float16.
 
         A protected detector's weights reveal its key's selection, so its file gets mode 0600.
         """
+        write_bytes(path, self.to_bytes(half=half), force=force, secret=holds_secret(self))
+
+    def to_bytes(self, *, half: bool = False) -> bytes:
+        """The content of the file that `save` writes."""
         half = half and not self.is_classical and self.info.architecture != COMPOSITE
         tensors = {
             name: tensor.half()
@@ -89,9 +123,10 @@ class Detector(nn.Module):
             f"a detector's file is limited to {MOST_FILE_GIGABYTES} GB; save it with torch instead",
         )
         header = {"format": FORMAT_VERSION, "threshold": self.head.threshold.item()}
-        write_tensors(
-            path, tensors, header | asdict(self.info), force=force, secret=self.info.has_secret
-        )
+        fields = asdict(self.info)
+        # Format 1 has no field for them, but `data` takes anything.
+        fields["data"]["signatures"] = fields.pop("seen_signatures")[:MAX_SIGNATURES]
+        return encode_tensors(tensors, header | fields)
 
 
 def wrap(
@@ -108,9 +143,30 @@ def wrap(
     usage = "wrap takes either one module, or both features= and head="
     if module is not None:
         require(features is None and head is None, usage)
-        if isinstance(module, Detector):
-            return module
+        if isinstance(inner := _unwrapped(module), Detector):
+            return inner
         features, head = nn.Identity(), module
     if not (isinstance(features, nn.Module) and isinstance(head, nn.Module)):
         raise UsageError(usage)
     return Detector(features, head, DetectorInfo(patch_size=patch_size))
+
+
+def photos_seen_by(models: Iterable[nn.Module]) -> tuple[set[str], set[str]]:
+    """The hashes and signatures of the photos that any detector inside these was fitted on."""
+    infos = [
+        part.info for model in models for part in model.modules() if isinstance(part, Detector)
+    ]
+    hashes = {file for info in infos for file in info.seen_images}
+    signatures = {signature for info in infos for signature in info.seen_signatures}
+    published = checkpoints.signatures()
+    return hashes, signatures | {published[file] for file in hashes & published.keys()}
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """What `DataParallel`, `DistributedDataParallel` or `torch.compile` was given."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    compiled = (
+        dict(module.named_children()).get("_orig_mod") if isinstance(module, nn.Module) else None
+    )
+    return module if compiled is None else _unwrapped(compiled)

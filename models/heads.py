@@ -17,6 +17,7 @@ class HeadBank(nn.Module):
     Maps N×features to keys×N scores: the logit of "manipulated" less that of "pristine".
     """
 
+    is_secret = True
     indices: Tensor
     mean: Tensor
     scale: Tensor

@@ -1,7 +1,8 @@
 """What a detector knows about itself. This is the JSON metadata of its file."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -9,8 +10,11 @@ from rdfs.imaging.tiling import WHOLE
 
 FORMAT_VERSION = 1
 MOST_FILE_GIGABYTES = 4
+# With the hashes of a million photos, this many still fit into the metadata.
+MAX_SIGNATURES = 150_000
 CUSTOM, COMPOSITE = "custom", "composite"
 
+Signature = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Width = Annotated[int, Field(ge=1, le=8192)]
 
 
@@ -34,6 +38,9 @@ class WholeImage:
     def label_of(self, score: float) -> int | None:
         return 0 if score <= self.pristine_up_to else 1 if score > self.manipulated_above else None
 
+    def threshold_for(self, label: int) -> float:
+        return self.manipulated_above if label else self.pristine_up_to
+
 
 @dataclass(frozen=True)
 class DetectorInfo:
@@ -55,6 +62,16 @@ class DetectorInfo:
     accuracy: dict[str, Any] = field(default_factory=dict)
     # Hashes of the photos that shaped the weights or the threshold.
     seen_images: tuple[str, ...] = field(default=(), repr=False)
+    # Their signatures, by which copies of them are known.
+    seen_signatures: tuple[Signature, ...] = field(default=(), repr=False)
+
+    def having_seen(self, hashes: Iterable[str], signatures: Iterable[str]) -> Self:
+        """A copy that also lists these photos."""
+        return replace(
+            self,
+            seen_images=tuple(sorted({*self.seen_images, *hashes})),
+            seen_signatures=tuple(sorted({*self.seen_signatures, *signatures} - {""})),
+        )
 
     @property
     def has_secret(self) -> bool:

@@ -1,6 +1,8 @@
 """Loads detectors. A file holds only numbers and JSON, and names no code to run."""
 
 import copy
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from rdfs.models.classical.learner import FittedHead
 from rdfs.models.classical.one_and_a_half import OneAndAHalf
 from rdfs.models.classical.registry import CLASSICAL
 from rdfs.models.composite import Composition, combine, width_of
-from rdfs.models.detector import Detector, wrap
+from rdfs.models.detector import Detector, ThresholdedHead, wrap
 from rdfs.models.heads import KeyedHead
 from rdfs.models.info import COMPOSITE, CUSTOM, FORMAT_VERSION, MOST_FILE_GIGABYTES, DetectorInfo
 from rdfs.models.layers import with_resampled_input
@@ -25,6 +27,7 @@ from rdfs.models.registry import ARCHITECTURES, assemble, create
 from rdfs.settings import build
 
 Tensors = dict[str, Tensor]
+Code = nn.Module | str
 
 _LEAST_PATCH = 32
 
@@ -34,13 +37,14 @@ class _NeedsCode(UsageError):
 
 
 def load(
-    source: PathLike, *, model: nn.Module | str | None = None, device: DeviceLike = "cpu"
+    source: PathLike, *, model: Code | Sequence[Code] | None = None, device: DeviceLike = "cpu"
 ) -> Detector:
     """A pretrained detector by name, or one from a file, in eval mode.
 
     Args:
         model: for a network of your own, its code: a module, or `"package.module:factory"`.
-            A built-in network needs none, and ignores it.
+            A built-in network needs none, and ignores it. A composite of several networks of
+            your own takes a list, in the order of its members.
         device: where to put it; `None` picks the best one present.
     """
     target = pick_device(device)
@@ -49,23 +53,24 @@ def load(
         raise InputError(f"cannot load {path}: it is over the limit of {MOST_FILE_GIGABYTES} GB")
     with with_gradients():
         tensors, header = read_tensors(path)
-        return _restore(path, _read_info(path, header), tensors, model, target)
+        codes = iter(model) if isinstance(model, list | tuple) else repeat(model)
+        return _restore(path, _read_info(path, header), tensors, codes, target)
 
 
 def _restore(
     path: Path,
     info: DetectorInfo,
     tensors: Tensors,
-    model: nn.Module | str | None,
+    codes: Iterator[Any],
     target: torch.device,
 ) -> Detector:
     try:
         if info.architecture == COMPOSITE:
-            detector = _composite(path, info, tensors, model, target)
+            detector = _composite(path, info, tensors, codes, target)
         elif info.architecture in CLASSICAL:
             detector = _classical(info, tensors)
         else:
-            detector = _skeleton(path, info, model)
+            detector = _skeleton(path, info, codes)
     except UsageError as error:
         if info.architecture == CUSTOM or isinstance(error, _NeedsCode):
             raise
@@ -98,16 +103,18 @@ def _read_info(path: Path, header: dict[str, Any]) -> DetectorInfo:
     if version > FORMAT_VERSION:
         raise InputError(f"cannot load {path}: its format {version} is newer; upgrade rdfs")
     header.pop("threshold", None)  # A copy, for people; the head holds the one in force.
+    if isinstance(header.get("data"), dict):
+        header["seen_signatures"] = header["data"].pop("signatures", ())
     try:
         return build(DetectorInfo, header, "its metadata is damaged")
     except UsageError as error:
         raise InputError(f"cannot load {path}: {error}") from None
 
 
-def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> Detector:
+def _skeleton(path: Path, info: DetectorInfo, codes: Iterator[Any]) -> Detector:
     """The right layers. Ours are on the meta device, so metadata cannot claim memory."""
     if info.architecture == CUSTOM:
-        if model is None:
+        if (model := next(codes, None)) is None:
             raise _NeedsCode(
                 f"{path} holds your own network's weights; supply its code with "
                 "--model package.module:factory, or model= in Python"
@@ -119,7 +126,7 @@ def _skeleton(path: Path, info: DetectorInfo, model: nn.Module | str | None) -> 
             detector = assemble(info)
     if shape := info.protection:
         with shapes_only():
-            detector.head.layers = KeyedHead(shape.k, shape.hidden, shape.votes)
+            detector.head = ThresholdedHead(KeyedHead(shape.k, shape.hidden, shape.votes))
     detector.features = with_resampled_input(detector.features, info.input_scale)
     detector.info = info
     return detector
@@ -136,7 +143,7 @@ def _composite(
     path: Path,
     info: DetectorInfo,
     tensors: Tensors,
-    model: nn.Module | str | None,
+    codes: Iterator[Any],
     target: torch.device,
 ) -> Detector:
     composition, members = build(Composition, info.settings, "its metadata is damaged"), []
@@ -145,7 +152,7 @@ def _composite(
         own |= _under(tensors, f"head.layers.members.{number}.", "head.")
         require(own, "a member has no weights")
         member = build(DetectorInfo, fields, "its metadata is damaged")
-        members.append(_restore(path, member, own, model, target))
+        members.append(_restore(path, member, own, codes, target))
     head = None
     secret = torch.zeros(32, dtype=torch.uint8) if composition.rule == "switch" else None
     if composition.rule == "one-and-a-half":
@@ -157,8 +164,11 @@ def _composite(
 
 
 def _under(tensors: Tensors, prefix: str, new_prefix: str = "") -> Tensors:
+    # Copies, as the tensors are mapped from a file that may be replaced while they are in use.
     return {
-        new_prefix + n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)
+        new_prefix + name.removeprefix(prefix): tensor.clone()
+        for name, tensor in tensors.items()
+        if name.startswith(prefix)
     }
 
 
@@ -166,8 +176,20 @@ def _kind(tensor: Tensor) -> object:
     return "float" if tensor.is_floating_point() and tensor.itemsize > 1 else tensor.dtype
 
 
+def _renamed_like(expected: Tensors, tensors: Tensors) -> Tensors:
+    """`DataParallel` and `torch.compile` add to the names of weights, on either side."""
+
+    def plain(name: str) -> str:
+        return ".".join(part for part in name.split(".") if part not in ("module", "_orig_mod"))
+
+    names = {plain(name): name for name in expected}
+    renamed = {names.get(plain(name), name): tensor for name, tensor in tensors.items()}
+    return renamed if renamed.keys() == expected.keys() != tensors.keys() else tensors
+
+
 def _fill(path: Path, detector: Detector, tensors: Tensors) -> None:
     expected = detector.state_dict()
+    tensors = _renamed_like(expected, tensors)
     for name in sorted({*expected, *tensors}):
         shapes = [tuple(each[name].shape) if name in each else None for each in (tensors, expected)]
         if shapes[0] != shapes[1]:

@@ -6,6 +6,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_OUT_OF_MEMORY = (
+    "MemoryError",
+    "out of memory",
+    "can't allocate memory",  # torch on a CPU
+    "Insufficient memory",  # OpenCV
+    "bad_alloc",
+    "_ALLOC_FAILED",  # cuBLAS and cuDNN
+    "_ALLOCATION_FAILED",  # cuDNN 9
+    "Invalid buffer size",  # MPS
+)
+
 
 class RdfsError(Exception):
     """Base of every error that rdfs raises on purpose."""
@@ -25,6 +36,10 @@ class ModelError(RdfsError):
 
 class NoGradientError(ModelError):
     """A gradient attack cannot work on this network."""
+
+
+class NotANumberError(ModelError):
+    """A network's output holds NaN."""
 
 
 def require(condition: object, message: str) -> None:
@@ -54,6 +69,6 @@ def first_line(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Of the devices' allocators, only CUDA's raises an error of its own class."""
+    """Few libraries raise an error of its own class for this, so their words have to tell."""
     words = f"{type(error).__name__} {error}"
-    return any(each in words for each in ("MemoryError", "out of memory", "can't allocate memory"))
+    return any(each in words for each in _OUT_OF_MEMORY)

@@ -10,6 +10,7 @@ from rdfs.data import Dataset, Patches
 from rdfs.errors import InputError, require
 from rdfs.imaging.tiling import WHOLE
 from rdfs.models import Detector, wrap
+from rdfs.models.detector import photos_seen_by
 from rdfs.progress import log
 from rdfs.rates import Rate, balanced_accuracy, rate
 from rdfs.scoring import score
@@ -65,11 +66,10 @@ def unseen_test_patches(
 ) -> Patches:
     """The test patches of photos that none of the detectors was fitted on."""
     data.require_parts("test")
-    seen: set[str] = set()
+    detectors = list(detectors)
     for detector in detectors:
         check_patch_size(detector, data)
-        seen.update(detector.info.seen_images)
-    patches = data.test[data.test.unseen(seen)]
+    patches = data.unseen_test(*photos_seen_by(detectors))
     if len(patches.labels.unique()) < 2:
         raise InputError(
             f"the test images in {data.name} were used to train the detector; give other images"

@@ -6,9 +6,13 @@ import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rdfs.disk.files import PathLike, write_bytes
 from rdfs.errors import InputError, require
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _FILE_MARK = "rdfs-key-1:"
 _SELECTION_LABEL = b"rdfs/select/1"
@@ -75,3 +79,11 @@ def check_selection(k: int, n: int) -> None:
         isinstance(k, int) and 1 <= k <= n,
         f"K is {k}, but the detector has {n} features; choose a whole number from 1 to {n}",
     )
+
+
+def holds_secret(model: "nn.Module") -> bool:
+    """Whether anything of a key can be read from the model, or from any model inside it.
+
+    This is the one rule for what is secret. A module says so of itself by `is_secret`.
+    """
+    return any(getattr(module, "is_secret", False) for module in model.modules())

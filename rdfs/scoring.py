@@ -3,43 +3,49 @@
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rdfs.compute.batches import Batches, batch_size_for, joined
 from rdfs.compute.devices import device_of, exact_evaluation
-from rdfs.imaging.whole_images import Images
+from rdfs.compute.inputs import as_pixels
+from rdfs.compute.logits import adapted, call, require_numbers, scores_of
+from rdfs.imaging.whole_images import Images, WholeImages
 from rdfs.progress import progress
 
 
-def run_batched(module: nn.Module, images: Images, device: torch.device | None = None) -> Tensor:
-    """The module's outputs for uint8 N×C×H×W images, left on the module's device."""
+def run_batched(
+    module: nn.Module, images: Images | ArrayLike, device: torch.device | None = None
+) -> Tensor:
+    """The module's outputs for N×C×H×W images, left on the module's device. NaN is refused."""
     device = device or device_of(module)
 
     def outputs_of(batch: Tensor) -> Tensor:
-        return module(batch.to(device) / 255)
+        return call(module, batch.to(device) / 255)
 
     with torch.no_grad(), exact_evaluation(module):
-        if isinstance(images, Tensor):
-            batches = Batches(batch_size_for(device, images.shape[1:].numel()))
-            outputs = batches.over(len(images), lambda rows: outputs_of(images[rows]))
+        if isinstance(images, WholeImages):
+            count, outputs = len(images), map(outputs_of, images)
         else:
-            outputs = map(outputs_of, images)
-        return joined(progress(outputs, "scoring", "batch"), len(images))
+            pixels = as_pixels(images)
+            batches = Batches(batch_size_for(device, pixels.shape[1:].numel()))
+            count = len(pixels)
+            outputs = batches.over(count, lambda rows: outputs_of(pixels[rows]))  # type: ignore[assignment]
+        return require_numbers(joined(progress(outputs, "scoring", "batch"), count))
 
 
-def score(detector: nn.Module, images: Images) -> Tensor:
-    """Logit differences of uint8 N×1×P×P patches or whole images, on the CPU.
+def score(detector: nn.Module, images: Images | ArrayLike) -> Tensor:
+    """Logit differences of N×1×P×P patches or whole images, on the CPU.
 
-    Above zero is manipulated.
+    Above zero is manipulated. Patches are uint8, or floats in [0, 1] that are rounded to 8 bits.
     """
-    logits = run_batched(detector, images).cpu()
-    return logits[:, 1] - logits[:, 0]
+    return scores_of(run_batched(adapted(detector), images).cpu()).float()
 
 
 def head_scores(detector: Any, features: Tensor) -> Tensor:
     """The same from a detector's N×features."""
     with torch.no_grad(), exact_evaluation(detector):
-        return detector.head(features).diff(dim=1)[:, 0].cpu()
+        return require_numbers(scores_of(detector.head(features)).cpu().float())
 
 
 def threshold_for(pristine_scores: Tensor, false_alarms: float) -> Tensor:

@@ -14,6 +14,8 @@ Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# One changed value in an image at the size limit still leaves less than this PSNR.
+Decibels = Annotated[float, Field(gt=0, le=150)]
 Share = Annotated[float, Field(gt=0, le=1)]
 # Wherever a list is expected, one value will do.
 LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])

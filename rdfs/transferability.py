@@ -48,9 +48,11 @@ def transfer(
     require(not any(each.judges_faces for each in detectors), NO_ATTACK_ON_FACES)
     label = look_up("direction", direction, DIRECTIONS)
     chosen = unseen_test_patches(detectors, data).of_class(label, patches)
-    result = attack(
-        sources[0] if len(sources) == 1 else Ensemble(sources), chosen.images, chosen.labels
-    )
+    victims = detectors[: len(sources)]
+    for victim in victims:
+        score(victim, chosen.images)  # Refuses NaN, which an attack would count as a failure.
+    model = victims[0] if len(victims) == 1 else Ensemble(victims)
+    result = attack(model, chosen.images, chosen.labels)
     fooled = {
         name: fooled_rate(
             score(target, chosen.images), score(target, result.images), result.misclassified, chosen

@@ -2,7 +2,7 @@
 
     python scripts/evaluate_photos.py DETECTOR PHOTOS --task median
 
-Photos that the detector was fitted on are left out.
+Photos that the detector was fitted on, and copies of them, are left out.
 """
 
 import argparse
@@ -11,7 +11,9 @@ from collections import Counter, defaultdict
 import rdfs
 from rdfs.imaging.finding import find_images
 from rdfs.imaging.images import image_hash
+from rdfs.imaging.scenes import group_scenes, signature_of
 from rdfs.imaging.tasks import Task
+from rdfs.models.detector import photos_seen_by
 from rdfs.rates import rate
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -23,9 +25,11 @@ options = parser.parse_args()
 
 detector = rdfs.load(options.detector, device=None)
 verdicts = defaultdict(list)
+hashes, signatures = photos_seen_by([detector])
 for number, path in enumerate(find_images(options.photos)):
     photo = rdfs.read_image(path)
-    if image_hash(photo) not in detector.info.seen_images:
+    scene, *seen = group_scenes([signature_of(photo), *signatures])
+    if image_hash(photo) not in hashes and scene not in seen:
         for then in options.then:
             classes = Task.parse(options.task, then=then).make(photo, (number,), (0, 1))
             for truth, pixels in zip(("pristine", "manipulated"), classes, strict=True):

@@ -2,7 +2,8 @@
 
     python scripts/measure_checkpoints.py FOLDER --ucid DIR --camera DIR --casia DIR
 
-FOLDER holds the checkpoints. It gets cards.json, and the table in its README.md is replaced.
+FOLDER holds the checkpoints. It gets cards.json and signatures.json, and the table in its README.md
+is replaced.
 """
 
 import argparse
@@ -15,6 +16,9 @@ from typing import Any
 from checkpoint_recipes import RECIPES, SOURCES
 
 import rdfs
+from rdfs.imaging.finding import find_images
+from rdfs.imaging.images import image_hash
+from rdfs.imaging.scenes import signature_of
 from rdfs.rates import Rate
 
 OTHER_STRENGTH = {
@@ -90,6 +94,16 @@ def table(cards: dict[str, dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
+def write_signatures(folder: Path, sources: list[Path]) -> None:
+    """They let `evaluate` know copies of the photos that the checkpoints list only by hash."""
+    seen = {
+        file for path in folder.glob("*.safetensors") for file in rdfs.load(path).info.seen_images
+    }
+    photos = (rdfs.read_image(path) for source in sources for path in find_images(source))
+    found = {file: signature_of(photo) for photo in photos if (file := image_hash(photo)) in seen}
+    (folder / "signatures.json").write_text(json.dumps(found, indent=0, sort_keys=True) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -104,6 +118,7 @@ def main() -> None:
     cards |= {name: card(name, options.folder, vars(options)) for name in options.names or RECIPES}
     cards = {name: cards[name] for name in RECIPES if name in cards}
     path.write_text(json.dumps(cards, indent=1) + "\n", "utf-8")
+    write_signatures(options.folder, [vars(options)[source] for source in SOURCES])
     text = re.sub(
         r"\| name \| recipe .*(\n\|.*)*", lambda _: table(cards), readme.read_text("utf-8")
     )

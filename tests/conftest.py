@@ -80,6 +80,17 @@ def save(path, pixels, **options):
     return path
 
 
+class Around(torch.nn.Module):
+    """A user's model, whose output is `function(inner, images)`."""
+
+    def __init__(self, inner, function):
+        super().__init__()
+        self.inner, self.function = inner, function
+
+    def forward(self, images):
+        return self.function(self.inner, images)
+
+
 def noise(seed, shape=(128, 128)):
     return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
 

@@ -142,13 +142,23 @@ def test_it_reaches_a_target_class(name):
     assert (predicted(model, result.images) == (labels + 1) % 4)[result.success].all()
 
 
-@pytest.mark.parametrize("kind", ["softmax", "sigmoid", "detached", "rounded"])
+@pytest.mark.parametrize(
+    "squash", [lambda z: z.softmax(dim=1), lambda z: z.diff().sigmoid()], ids=["softmax", "sigmoid"]
+)
+def test_probabilities_are_attacked_as_their_logits_are(name, squash):
+    model, images, attack = network(), pictures(), create(name, margin=20)
+    expected = assert_fools(attack, model, images)
+    result = attack(Function(lambda x: squash(model(x))), images, predicted(model, images))
+    assert result.success.all()
+    assert torch.allclose(result.psnr, expected.psnr, atol=0.5)
+
+
+@pytest.mark.parametrize("kind", ["own sigmoid", "detached", "rounded"])
 def test_a_model_without_useful_gradients_points_to_the_black_box_attack(name, kind):
     model, images = network(), pictures()
     hidden = Function(
         {
-            "softmax": lambda x: model(x).softmax(dim=1),
-            "sigmoid": lambda x: model(x).diff().sigmoid()[:, 0],
+            "own sigmoid": lambda x: 1 / (1 + (-model(x).diff()).exp()),
             "detached": lambda x: model(x).detach(),
             "rounded": lambda x: model((x * 255).round() / 255),
         }[kind]

@@ -1,11 +1,15 @@
 """The audit, on detectors whose robustness is known."""
 
 import json
+import re
+from itertools import combinations
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 import torch
-from conftest import DEVICES, QUICK_HEADS
+from conftest import DEVICES, QUICK_HEADS, Around, save
 from torch import nn
 
 import rdfs
@@ -111,3 +115,92 @@ def test_the_attacker_of_a_composite_lacks_only_its_keys(detector, data):
     results = rdfs.audit(switching, data, **SMALL | {"budgets": 45, "keys": 4, "steps": 8})
     assert curve(results, "own keys")[45] < 0.3 < curve(results, "own keys")[None]
     assert all(torch.equal(t, before[name]) for name, t in switching.state_dict().items())
+
+
+def rounded(images):
+    return (255 * images).round() / 255
+
+
+def scrambled(images):
+    """The same values, with the gradient's signs mixed up."""
+    signs = torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(0)).sign()
+    return with_gradient_of(images * signs.to(images.device), images)
+
+
+# None makes the detector more robust: a shift of three levels still hides every patch.
+ON_INPUT = {
+    "rounded input": rounded,
+    "false gradients": scrambled,
+    "noisy input": lambda images: images + torch.randn_like(images) / 510,
+}
+ON_OUTPUT = {
+    "clamped output": lambda scores: scores.clamp(-0.3, 0.3),
+    "saturating output": lambda scores: (50 * scores).tanh(),
+    "noisy logits": lambda scores: scores + 0.05 * torch.randn_like(scores),
+}
+TRICKS = [*ON_INPUT, *ON_OUTPUT]
+
+
+class Obscured(nn.Module):
+    def __init__(self, tricks):
+        super().__init__()
+        self.tricks = tricks
+
+    def forward(self, images):
+        for trick in filter(None, map(ON_INPUT.get, self.tricks)):
+            images = trick(images)
+        scores = 255 * images.mean(dim=(1, 2, 3)) - 104
+        for trick in filter(None, map(ON_OUTPUT.get, self.tricks)):
+            scores = trick(scores)
+        return scores
+
+
+@pytest.fixture(scope="module")
+def close_levels(photos):
+    """Patches of noise about level 103.5, and the same made two levels brighter."""
+
+    def even(image):
+        return 100 + np.random.default_rng(image.sum()).integers(
+            8, size=image.shape, dtype=np.uint8
+        )
+
+    return rdfs.PatchDataset(photos, lambda image: image + 2, first=even, split=(4, 8, 8))
+
+
+@pytest.mark.parametrize(
+    "tricks", [(), *combinations(TRICKS, 1), *combinations(TRICKS, 2)], ids=str
+)
+def test_an_obscured_detector_gets_its_true_figure_or_fails_a_check(tricks, close_levels, tmp_path):
+    # The attacker's other network is no help, and the black-box check is off.
+    settings = SMALL | {"patches": 4, "budgets": 38.5, "sources": [Brightness(-1)]}
+    out = tmp_path if len(tricks) == 1 else None
+    results = rdfs.audit(Obscured(tricks), close_levels, out=out, **settings)
+    caught, passed = curve(results, "worst case"), all(row["passed"] for row in results["checks"])
+    assert caught[None] == 1
+    assert caught[38.5] == 0 or not passed
+    assert passed or tricks
+    assert not out or results["summary"] in (out / "report.html").read_text("utf-8")
+
+
+def test_a_saturated_pristine_side_is_found_out_too(close_levels):
+    mine = Around(Obscured(()), lambda net, x: net(x).clamp(min=0.5))
+    settings = SMALL | {"framed": 4, "budgets": 38.5, "sources": [Brightness(-1)]}
+    results = rdfs.audit(mine, close_levels, **settings)
+    assert curve(results, "worst case", "frame")[38.5] == 1
+    assert not all(row["passed"] for row in results["checks"])
+
+
+def test_the_headline_has_the_tables_figures_with_their_counts(photos, detector, tmp_path):
+    for number in range(1, 21):
+        photo = rdfs.read_image(photos / f"img{number}.png")
+        save(tmp_path / f"m/img{number}.png", cv2.medianBlur(photo, 3) if number % 2 else photo | 1)
+    data = rdfs.PatchDataset(pristine=photos, manipulated=tmp_path / "m", split=(1, 1, 1))
+    settings = SMALL | {"patches": 4, "budgets": 60, "sources": [detector]}
+    results = rdfs.audit(detector, data, out=tmp_path / "out", **settings)
+    detection = results["clean"]["detection"]
+    said = re.search(r"catches ([\d.]+)% of (\d+) manipulated patches with no", results["summary"])
+    assert float(said[1]) == pytest.approx(100 * detection["value"], abs=0.05)
+    assert int(said[2]) == detection["count"] > 4
+    assert "Of the 4 that were attacked" in results["summary"]
+    assert results["about"]["task"] == "given"
+    assert "task is" not in (tmp_path / "out/report.html").read_text("utf-8")

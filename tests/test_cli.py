@@ -110,6 +110,10 @@ def test_attack_on_pristine_photos_says_how_to_manipulate_them(run, photos):
         ("evaluate page PHOTOS", 1, "web page"),
         ("attack bsnet-median PHOTOS --attack xw --out x", 2, "unknown attack"),
         ("attack bsnet-median PHOTOS --direction up --out x", 2, "unknown direction"),
+        ("attack bsnet-median PHOTOS --psnr 1e9 --out x", 2, "psnr"),
+        ("attack bsnet-median PHOTOS --linf 1000 --out x", 2, "linf"),
+        ("audit bsnet-median PHOTOS --set budgets=1e9 --out x", 2, "budgets"),
+        ("train PHOTOS --task median --set attack_psnr=1e9 --out x", 2, "attack_psnr"),
         ("study page --out x", 2, "not valid TOML"),
         ("trian", 2, "trian"),
     ],
@@ -159,7 +163,7 @@ def test_odd_file_names_stay_text(run, photos):
     assert {Path(json.loads(line)["path"]).name for line in lines} == {*names}
     assert run("detect", "median", "=<script>")[0] == 0
     assert run("attack", "median", "=<script>", "--out", "attacked")[0] == 0
-    assert {path.name for path in Path("attacked").iterdir()} == {*names, "attack.csv"}
+    assert {path.name for path in Path("attacked").glob("[!.]*")} == {*names, "attack.csv"}
     Path("study.toml").write_text(
         'detectors = "bsnet-median"\nimages."=<script>" = { path = "=<script>", split = [0, 0, 1] }'
     )

@@ -1,5 +1,6 @@
 """Each defence gives an ordinary detector; hardening holds under a key."""
 
+import copy
 import shutil
 import stat
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 import own_code
 import pytest
 import torch
-from conftest import DEVICES, QUICK_HEADS
+from conftest import DEVICES, QUICK_HEADS, noise
+from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import rdfs
@@ -55,6 +57,51 @@ def test_a_defence_gives_a_detector_that_is_saved_and_attacked(name, detector, d
     result = rdfs.attacks.create("integer", psnr=45, steps=6)(loaded, patches.images, 1)
     assert (result.margin >= -rdfs.score(loaded, patches.images) - 1e-3).all()
     assert (result.psnr.isfinite() | result.misclassified).all()
+
+
+def auc(detector, pristine, manipulated):
+    scores = rdfs.score(detector, torch.cat([pristine, manipulated]))
+    return roc_auc_score([0] * len(pristine) + [1] * len(manipulated), scores)
+
+
+@pytest.mark.parametrize(
+    ("name", "after"), [("jpeg-aware", "jpeg:75"), ("resize-aware", "resize:1.4")]
+)
+def test_an_aware_defence_does_better_after_its_processing_than_plain_training(
+    name, after, detector, data
+):
+    processed, short = data.followed_by(after), {"patches": 1600}
+    plain = rdfs.train(copy.deepcopy(detector), data, learning_rate=1e-3, **short)
+    aware, plain, before = (
+        rdfs.evaluate(each, processed).auc
+        for each in (defended(detector, data, name, **short), plain, detector)
+    )
+    assert aware > max(plain, before) + 0.01
+
+
+def test_resizing_the_input_hides_the_finest_changes(detector, data):
+    def effect(model):
+        flat = torch.full((1, 1, 64, 64), 0.5)
+        chequered = flat + (torch.arange(64) + torch.arange(64)[:, None]) % 2 / 255
+        return (model.cpu().features(chequered) - model.features(flat)).norm()
+
+    resized = defended(detector, data, "resize-input", scale=0.5)
+    assert effect(resized) < 0.01 * effect(detector)
+
+
+@pytest.mark.parametrize("name", ["guard", "adversarial-training"])
+def test_a_defence_that_trains_on_attacks_catches_those_on_the_original(name, detector, data):
+    images = data.test.of_class(1, 20).images
+    attacked = rdfs.attacks.create("integer", psnr=55, steps=10)(detector, images, 1).images
+    pristine = data.test.of_class(0, 20).images
+    new = defended(detector, data, name, patches=960)
+    assert auc(new, pristine, attacked) > auc(detector, pristine, attacked) + 0.15
+
+
+def test_one_and_a_half_classes_flag_what_is_like_neither_class(detector, data):
+    strange = torch.from_numpy(noise(0, (8, 1, 64, 64)))
+    assert (rdfs.score(detector, strange) < 0).all()
+    assert (rdfs.score(defended(detector, data, "one-and-a-half"), strange) > 0).all()
 
 
 def test_ensembles_and_switching_follow_their_members(detector, data):

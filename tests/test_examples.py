@@ -66,9 +66,12 @@ def small_workplace(photos, tmp_path, monkeypatch):
 
 
 @pages_with(lambda page: blocks(page, "python"))
-def test_python_examples_run(page, small_workplace):
+def test_python_examples_run_and_print_what_they_ask_for(page, small_workplace, capsys):
     Path("example.py").write_text(blocks(page, "python"), "utf-8")
-    assert "rdfs" in runpy.run_path("example.py")
+    runpy.run_path("example.py")
+    printed = capsys.readouterr().out
+    assert printed.count("\n") >= blocks(page, "python").count("print(") > 0
+    assert "None" not in printed
 
 
 @pages_with(commands)

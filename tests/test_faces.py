@@ -105,6 +105,8 @@ def test_the_transformer_ignores_the_order_of_a_pair(composites):
         "\ufeffImage; X; Y; Width; Height; note\r\nday 1\\é.png;1;2;30,2;40;a\r\n;;;;;\r\n",
         "x\ty\twidth\theight\timage\n1\t2\t30.0\t40\té.png",
         "sep=;\nFaces of each image\nimage;x;y;width;height\ne\u0301.png;1,204;2;30,2;40",
+        "image,x,y,width,height\né.png,1,2,30,40\nSumme,1,2,30,40\n",
+        "image,x,y,width,height\né.png,1,2,30,40\nTotal,,,\n",
         '{"é.png": [[1, 2, 30, 40]]}',
         '[{"image": "é.png", "x": 1, "y": 2, "width": 30, "height": 40}]',
     ],
@@ -120,7 +122,8 @@ def test_box_lists_are_read_as_people_save_them(text, tmp_path):
     ("data", "message"),
     [
         (b"image,x,y,w,h\na,1,2,30,40", "lacks the column 'width'"),
-        (b"image,x,y,width,height\na,1,2,wide,40", "four numbers"),
+        (b"image,x,y,width,height\na.png,1,2,30,40\n\nb.png,1,2,wide,40", "line 4: .*four numbers"),
+        (b"Faces\nimage,x,y,width,height\na,1,2,30,40\nb.png,1,2,30,40", "line 3: 'a' is not"),
         ("image,x,y,width,height\né,1,2,30,40".encode("cp1252"), "UTF-8"),
         (b'{"a.png": [1, 2, 30, 40]}', "four numbers"),
         (b"", "empty"),

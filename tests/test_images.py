@@ -7,6 +7,7 @@ import skimage.data
 import tifffile
 from conftest import SHARED, needs_shared, noise, save
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import rdfs
 from rdfs.imaging.finding import find_images
@@ -170,3 +171,71 @@ def test_unusual_real_files_agree_with_opencv_or_are_refused():
     causes = {"P003908.KDC": "camera raw", "CRW_0305.CRW": "camera raw"}
     causes |= {"rgb32f_color.tiff": "floating-point", "hpredict_cmyk.tiff": "CMYK with alpha"}
     assert refused.keys() == causes.keys() and all(causes[n] in refused[n] for n in causes)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pnm"])
+@pytest.mark.parametrize("shape", [(40, 50), (40, 50, 3)])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_fewer_bits_than_the_container_are_scaled_or_refused(tmp_path, name, shape, bits):
+    pixels, path = noise(0, shape), tmp_path / name
+    stored = np.rint(pixels * ((2**bits - 1) / 255)).astype(np.uint16)
+    cv2.imwrite(str(path), stored[..., ::-1] if len(shape) == 3 else stored)
+    assert np.array_equal(rdfs.read_image(path, colour=True), pixels)
+    cv2.imwrite(str(path), stored.clip(max=2**bits - 3))
+    with pytest.raises(rdfs.InputError, match="unknown bit depth"):
+        rdfs.read_image(path)
+
+
+def test_a_stated_depth_counts_and_an_unknown_one_is_undecided_or_skipped(run, photos):
+    photo = rdfs.read_image(photos / "img1.png").clip(max=240)
+    stored = np.rint(photo * (4095 / 255)).astype(np.uint16)
+    tifffile.imwrite("stated.tif", stored, extratags=[(281, "H", 1, 4095)])
+    assert np.array_equal(rdfs.read_image("stated.tif"), photo)
+    tifffile.imwrite("dark.tif", photo // 8 * np.uint16(257))
+    assert np.array_equal(rdfs.read_image("dark.tif"), photo // 8)
+    tifffile.imwrite("unknown.tif", stored)
+    assert "undecided (unknown bit depth" in run("detect", "median", "unknown.tif")[1]
+    assert rdfs.detect(rdfs.load("median"), "unknown.tif").verdict == "undecided"
+    assert "bit depth" in rdfs.PatchDataset(".", "median").skipped.reasons[Path("unknown.tif")]
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\x08\0\0\0\xff\xff"])
+def test_damaged_exif_does_not_cost_the_pixels(tmp_path, name, exif):
+    clean = rdfs.read_image(save(tmp_path / "clean" / name, RGB))
+    assert np.array_equal(
+        rdfs.read_image(save(tmp_path / name, RGB, exif=exif, dpi=(72, 72))), clean
+    )
+
+
+def test_a_very_large_metadata_block_does_not_either(tmp_path):
+    history = PngInfo()
+    history.add_itxt("XML:com.adobe.xmp", 70_000_000 * "x", zip=True)
+    assert np.array_equal(
+        rdfs.read_image(save(tmp_path / "a.png", RGB, pnginfo=history), colour=True), RGB
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_needs_all_its_pixels_but_no_end_marker(tmp_path, options):
+    path = oriented(tmp_path / "a.jpg", skimage.data.coffee()[:100, :150], 6, **options)
+    whole, expected = path.read_bytes(), rdfs.read_image(path)
+    for trailer in (b"", b"\xff", bytes(100), b"\0\0\x01\nImage_UTC_Data\xff\x3fSEFT"):
+        path.write_bytes(whole[:-2] + trailer)
+        assert np.array_equal(rdfs.read_image(path), expected)
+    for length in (*range(len(whole) // 2, len(whole) // 2 + 30), len(whole) - 10):
+        for zeros in (0, len(whole)):
+            path.write_bytes(whole[:length] + bytes(zeros))
+            with pytest.raises(rdfs.InputError, match="cannot read"):
+                rdfs.read_image(path)
+
+
+def test_the_decoders_suffixes_are_read_and_other_images_are_counted(tmp_path, caplog):
+    save(tmp_path / "canon.HIF", RGB, format="HEIF")
+    save(tmp_path / "scan.j2k", RGB)
+    save(tmp_path / "panorama.insp", RGB, format="JPEG")
+    for name in ("layers.psd", "notes.txt"):
+        (tmp_path / name).write_text("no")
+    assert [path.name for path in find_images(tmp_path)] == ["canon.HIF", "scan.j2k"]
+    (notice,) = caplog.messages
+    assert "2 image files of other kinds (.insp, .psd)" in notice

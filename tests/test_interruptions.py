@@ -18,7 +18,7 @@ from PIL import Image
 import rdfs
 from rdfs.auditing.curves import Curves
 from rdfs.cli import main
-from rdfs.disk.outputs import exclusive_folder, resumable_file
+from rdfs.disk.outputs import LEDGER, exclusive_folder, resumable_file
 from rdfs.disk.tensor_files import read_tensors
 from rdfs.photos import attack_files, folders
 
@@ -60,6 +60,10 @@ def start():
     return started
 
 
+def leftovers(folder):
+    return [path for path in folder.rglob(".*") if path.name != LEDGER]
+
+
 def check_every_file_is_whole(folder):
     for path in folder.rglob("[!.]*.*"):
         if path.suffix in (".safetensors", ".resume"):
@@ -91,7 +95,7 @@ def test_a_study_that_is_killed_twenty_times_gives_the_results_of_an_undisturbed
 
     def check_the_finished_run(process):
         process.join()
-        assert process.exitcode == 0 and not list(out.rglob(".*"))
+        assert process.exitcode == 0 and not leftovers(out)
         assert study_outputs(out) == study_outputs(tmp_path / "calm")
 
     launch("calm").join()
@@ -164,7 +168,7 @@ def interrupt_call(monkeypatch, owner, name, number):
 
 def test_finished_maps_are_kept_and_only_the_same_job_may_replace_them(run, photos, monkeypatch):
     shutil.copytree(photos, "photos")
-    calls = interrupt_call(monkeypatch, folders, "write_png", 6)
+    calls = interrupt_call(monkeypatch, folders.PngOutputs, "write", 6)
     command = ("photos", "--heatmap", "photos/maps")
     assert run("detect", "bsnet-median", *command)[0] == 130
     status, _, errors = run("detect", "median", *command)
@@ -181,7 +185,7 @@ def test_an_audit_goes_on_with_the_attacks_that_it_lacks(detector, data, tmp_pat
     with pytest.raises(KeyboardInterrupt):
         rdfs.audit(detector, data, out=tmp_path, **settings)
     resumed = rdfs.audit(detector, data, out=tmp_path, **settings)
-    assert len(calls) == 4 + 1 and not list(tmp_path.glob(".*"))
+    assert len(calls) == 4 + 1 and not leftovers(tmp_path)
     assert resumed == rdfs.audit(detector, data, **settings)
 
 
@@ -194,7 +198,7 @@ def test_a_study_on_a_full_disk_stops_cleanly_and_continues(run, photos):
             status, _, errors = run(*command, "out")
         assert status == 1 and f"{file}: File too large" in errors.splitlines()[-1]
         check_every_file_is_whole(Path("out"))
-        assert run(*command, "out")[0] == 0 and not list(Path("out").rglob(".*"))
+        assert run(*command, "out")[0] == 0 and not leftovers(Path("out"))
         assert study_outputs(Path("out")) == study_outputs(Path("calm"))
 
 

@@ -4,6 +4,7 @@ import io
 import os
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,3 +95,11 @@ def test_jsma_needs_memory_for_the_pixels_and_not_for_their_pairs(side):
 def test_the_memory_cap_is_real():
     with memory_cap(100), pytest.raises(MemoryError):
         np.ones(10**9, np.uint8)
+
+
+def test_opencv_running_out_of_memory_gets_one_line(run):
+    save(Path("a.png"), noise(0, (1200, 1200)))
+    with memory_cap(200):
+        status, _, errors = run("evaluate", "median", "a.png", "--task", "resize:4,resize:4")
+    assert status == 1
+    assert errors.startswith("rdfs: error: out of memory")

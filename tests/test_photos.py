@@ -119,5 +119,33 @@ def test_detect_prints_a_line_for_each_file_and_goes_on_after_a_bad_one(run):
         "undecided",
     ]
     assert lines["in/a.jpg"]["score"] < 0 < lines["in/a.png"]["score"]
-    assert len(list(Path("maps").iterdir())) == 3
+    assert len(list(Path("maps").glob("*.png"))) == 3
     assert run("detect", "median", "other", "--heatmap", "other")[0] == 2
+
+
+def test_a_photo_succeeds_only_at_the_margin_asked(detector):
+    photo = cv2.medianBlur(COFFEE[128:256, 192:320], 5)
+    near, far = (
+        rdfs.attack_photos(
+            detector, [photo], rdfs.attacks.create("integer", psnr=52, margin=m, steps=15)
+        )[0]
+        for m in (1, 60)
+    )
+    assert (near.verdict, far.verdict) == ("pristine", "pristine")
+    assert (near.success, far.success) == (True, False)
+    patches = far.pixels.reshape(2, 64, 2, 64).swapaxes(1, 2).reshape(4, 1, 64, 64)
+    threshold = detector.info.whole_image.pristine_up_to
+    assert far.margin == pytest.approx(
+        threshold - rdfs.score(detector, patches).mean().item(), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("budget", [{"linf": 1}, {"psnr": 50}, {"psnr": 44, "linf": 2}])
+def test_a_colour_file_keeps_its_budget_where_channels_clip(detector, budget):
+    photo = cv2.medianBlur(skimage.data.coffee()[128:256, 192:320], 5)
+    photo[..., 0], photo[..., 2] = 255, 0
+    (outcome,) = rdfs.attack_photos(
+        detector, [photo], rdfs.attacks.create("integer", steps=8, **budget)
+    )
+    assert 0 < cv2.absdiff(photo, outcome.pixels).max() <= budget.get("linf", 255)
+    assert cv2.PSNR(photo, outcome.pixels) >= budget.get("psnr", 0)

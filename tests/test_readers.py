@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import math
 import random
 import tomllib
 from contextlib import suppress
@@ -63,7 +64,8 @@ def works(path):
         assert "\n" not in str(error) and path.name in str(error)
         return False
     with suppress(rdfs.RdfsError):
-        assert rdfs.detect(detector, noise(0)).verdict
+        detection = rdfs.detect(detector, noise(0))
+        assert detection.verdict == "undecided" or math.isfinite(detection.score)
     return True
 
 
@@ -125,13 +127,16 @@ def test_a_damaged_image(kind, tmp_path, trials):
     rng, file, exif, read = random.Random(0), io.BytesIO(), Image.Exif(), 0
     exif.update({0x0112: 6, 0x010F: "make", 0x011A: 72.0})
     Image.fromarray(noise(0, (24, 32, 3))).save(file, kind, exif=exif)
+    (tmp_path / "a").write_bytes(file.getvalue())
+    assert rdfs.read_image(tmp_path / "a").size == 24 * 32
     for _ in range(2 * trials):
         (tmp_path / "a").write_bytes(damaged(file.getvalue(), rng, within=400))
         with suppress(rdfs.InputError):
             pixels = rdfs.read_image(tmp_path / "a")
             assert pixels.dtype == "uint8" and pixels.ndim == 2
             read += 1
-    assert read < 2 * trials
+    # Checksums cover all of a PNG file.
+    assert (kind != "PNG") <= read < 2 * trials
 
 
 def test_a_composite_may_not_nest_without_end(tmp_path):

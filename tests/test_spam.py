@@ -1,9 +1,12 @@
 """SPAM features, and each pixel's effect on them, against plain definitions."""
 
+import runpy
+
 import numpy as np
 import pytest
 import skimage.data
 import torch
+from numba.core.caching import CacheImpl
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -89,3 +92,10 @@ def test_the_transformer_works_in_a_pipeline(data):
     assert np.array_equal(transformer.transform(images), spam(images, root=True))
     assert cross_val_score(make_pipeline(transformer, SVC()), images, labels, cv=2).mean() > 0.9
     assert len(transformer.get_feature_names_out()) == 686
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
+def test_spam_works_where_numba_has_no_folder_for_its_cache(monkeypatch):
+    monkeypatch.setattr(CacheImpl, "_locator_classes", [])
+    loops = runpy.run_module("rdfs.models.classical.spam_loops")
+    assert loops["count_triples"](np.zeros((1, 4, 4), np.uint8)).sum() == 4 + 4 + 1 + 1

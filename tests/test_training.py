@@ -7,7 +7,7 @@ from conftest import DEVICES, needs_cuda
 import rdfs
 from rdfs.compute.ranks import Team
 from rdfs.models import create
-from rdfs.training import Recipe, epochs
+from rdfs.training import Recipe, epochs, tuning
 from rdfs.training.muon import Muon
 from rdfs.training.objective import make_stepper
 from rdfs.training.recipes import head_recipe, network_recipe
@@ -32,11 +32,16 @@ def test_own_networks_train(model, data, device):
     assert rdfs.evaluate(detector, data).accuracy.value > 0.8
 
 
-def test_an_own_first_layer_sees_float32(data):
-    mine, seen = own_code.network(), []
-    mine.features.conv.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
+def test_an_own_first_layer_sees_float32_and_the_rest_16_bits(data, monkeypatch):
+    monkeypatch.setattr(tuning, "fast_dtype", lambda device: torch.bfloat16)
+    mine, seen = own_code.network(), {}
+    for layer in (mine.features.conv, mine.head.layers):
+        seen[layer] = set()
+        layer.register_forward_hook(
+            lambda layer, _, output: seen.get(layer, set()).update([output.dtype] * layer.training)
+        )
     rdfs.train(mine, data, patches=64)
-    assert seen[-5:] == [torch.float32] * 5
+    assert [*seen.values()] == [{torch.float32}, {torch.bfloat16}]
 
 
 def test_a_seed_repeats_and_leaves_the_callers_random_state(data):

@@ -31,7 +31,8 @@ class BlackBox(Pixel):
         shuffled = torch.randperm(slopes.shape[1], generator=generator).to(slopes.device)
         for at, row in enumerate(active.rows.split(1)):
             # The round's trials, and a restart, come out of the same queries.
-            spare = self.queries - int(problem.queries[row]) - len(self._counts(problem)) - 1
+            left = (self.queries - int(problem.queries[row])) // problem.victim.draws
+            spare = left - len(self._counts(problem)) - 1
             pixels, image = shuffled[: max(spare // 2, 0)], active.images[at : at + 1]
             effects = torch.stack([_probe(problem, row, image, pixels, move) for move in (-1, 1)])
             gains, upwards = (effects - active.margins[at]).nan_to_num(0, 0, 0).max(dim=0)

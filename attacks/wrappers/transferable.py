@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rdfs.attacks.victim import ManyViews, views_of, with_gradient_of
+from rdfs.compute.logits import adapted
 
 _SMALLEST_SCALE = 0.9
 
@@ -17,7 +18,7 @@ class InputDiversity(ManyViews):
 
     def __init__(self, model: nn.Module, probability: float) -> None:
         super().__init__()
-        self.model, self.probability = model, probability
+        self.model, self.probability = adapted(model), probability
 
     def views(self, images: Tensor) -> Tensor:
         chance, scale, down, across = torch.rand(4).tolist()
@@ -38,7 +39,7 @@ class TranslationInvariance(ManyViews):
 
     def __init__(self, model: nn.Module, radius: int) -> None:
         super().__init__()
-        self.model, self.radius = model, radius
+        self.model, self.radius = adapted(model), radius
 
     def views(self, images: Tensor) -> Tensor:
         if not images.requires_grad:

@@ -78,6 +78,7 @@ class FittedHead(nn.Module):
             ),
             "the head's numbers must be floats of 32 or 64 bits",
         )
+        self.is_secret = len(indices) < feature_count
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
 

@@ -1,5 +1,7 @@
 """SPAM's compiled pixel loops. They are apart so that only SPAM waits for numba to load."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 
@@ -7,6 +9,13 @@ from rdfs.imaging.images import Pixels
 
 # Rows and columns from one pixel to the next: across, down, and the two diagonals.
 _AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
+
+
+def _compiled(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    try:
+        return njit(cache=True, nogil=True)(function)
+    except RuntimeError:  # Numba found no folder that it can write its cache to.
+        return njit(nogil=True)(function)
 
 
 @njit(inline="always")
@@ -22,7 +31,7 @@ def _run(image: Pixels, top: int, axis: int, place: int) -> Pixels:
     return image[top + down * place, left : left + image.shape[1] - 3 * abs(across)]
 
 
-@njit(cache=True, nogil=True)
+@_compiled
 def count_triples(stack: Pixels) -> np.ndarray:
     """N×4×343 counts of the triples of differences, walking each axis forwards."""
     count, height, width = stack.shape
@@ -54,7 +63,7 @@ def count_triples(stack: Pixels) -> np.ndarray:
     return counts
 
 
-@njit(cache=True, nogil=True)
+@_compiled
 def best_moves(stack: Pixels, worth: np.ndarray) -> np.ndarray:
     """Each pixel's signed gain from its better move, if a triple is `worth[image, axis, bin]`.
 

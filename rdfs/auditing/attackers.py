@@ -12,7 +12,10 @@ from rdfs.attacks import create
 from rdfs.attacks.budget import Budget
 from rdfs.auditing.knowledge import Knowledge
 from rdfs.auditing.scorers import AsModel, Scorer, members_of, scorer_of
+from rdfs.errors import ModelError, NoGradientError
 from rdfs.imaging.whole_images import compressed
+from rdfs.models import Detector
+from rdfs.models.composite import width_of
 
 WHITE_BOX, KEY_HOLDER = "white-box", "has the key"
 TRANSFER, POST_PROCESSING = "transfer", "post-processing"
@@ -42,12 +45,19 @@ def attackers_of(knowledge: Knowledge, label: int, *, differentiable: bool) -> I
             yield along("unprotected", knowledge.unprotected())
         if secret:
             yield along("own keys", knowledge.own_keys(sign))
-        if not any(isinstance(each.features, nn.Identity) for each in members):
+        if all(map(_has_features, members)):
             distance = knowledge.feature_distance(1 - label)
             yield along("feature matching", lambda images: sign * distance(images))
         yield along(KEY_HOLDER if secret else WHITE_BOX, scorer_of(detector))
     yield along(TRANSFER, knowledge.other_networks(sign))
     yield Attacker(POST_PROCESSING, partial(_post_process, knowledge.seed), follows_gradients=False)
+
+
+def _has_features(detector: Detector) -> bool:
+    try:
+        return bool(width_of(detector)) and not isinstance(detector.features, nn.Identity)
+    except ModelError:
+        return False
 
 
 def _follow(
@@ -60,7 +70,11 @@ def _follow(
     attacks = [create("integer", psnr=psnr, steps=steps, patience=steps, seed=seed)]
     if any(each.is_classical for each in members_of(knowledge.detector)):
         attacks.append(create("pixel", psnr=psnr, rounds=max(1, steps // 4), seed=seed))
-    return [attack(model, images, label).images for attack in attacks]
+    try:
+        return [attack(model, images, label).images for attack in attacks]
+    except NoGradientError:
+        # He gets nowhere. The checks find out why, and say that the figures may be too high.
+        return []
 
 
 def _post_process(seed: int, images: Tensor, psnr: float, steps: int) -> list[Tensor]:

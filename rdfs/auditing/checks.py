@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks import create
+from rdfs.attacks.victim import try_out
 from rdfs.auditing.attackers import KEY_HOLDER, POST_PROCESSING, TRANSFER, WHITE_BOX, Attacker
 from rdfs.auditing.curves import Curves
+from rdfs.auditing.gradients import agreement
 from rdfs.auditing.settings import Effort
 from rdfs.imaging.tiling import spread
 from rdfs.report.rows import Row
@@ -16,13 +18,18 @@ from rdfs.report.rows import Row
 # A difference of at most this share of the patches, or of one patch, is put down to chance.
 _TOLERANCE = 0.03
 _CHECKED_PSNR = 50
+_GRADIENTS_CHECKED = 16
+# Where an attack ends, it has used up what even a true gradient had to offer.
+_AGREEMENT_AT_START, _AGREEMENT_AT_END = 0.5, 0.1
 
 
 def run_checks(curves: Curves, attackers: Sequence[Attacker], effort: Effort) -> Iterator[Row]:
     """What the extra attacks achieve joins the curves, so the worst case includes it."""
-    psnr = min(curves.budgets, key=lambda budget: abs(budget - _CHECKED_PSNR))
+    psnr = _checked_budget(curves)
     allowed = max(1, _TOLERANCE * len(curves.patches))
-    if direct := curves.withstood.get(KEY_HOLDER) or curves.withstood.get(WHITE_BOX):
+    if curves.is_random:
+        yield _failed("the detector gives the same patch the same score")
+    if direct := _white_box(curves):
         for name in (TRANSFER, POST_PROCESSING):
             gap, at = max((_lead(direct[b], curves.withstood[name][b]), b) for b in curves.budgets)
             yield _row(f"{name} does not beat the white-box attack", gap, at, allowed)
@@ -30,14 +37,9 @@ def run_checks(curves: Curves, attackers: Sequence[Attacker], effort: Effort) ->
         gap, at = max(((_lead(direct[b], direct[a]), b) for a, b in pairs), default=(0, psnr))
         yield _row("the white-box curve does not rise with the budget", gap, at, allowed)
     else:
-        yield {
-            "check": "the detector has gradients",
-            "passed": False,
-            "psnr": None,
-            "patches": None,
-        }
+        yield _failed("the detector has gradients")
 
-    if effort.probed:
+    if effort.probed and not curves.is_random:
         survivors = direct[psnr] if direct else curves.worst(psnr)
         fooled = _black_box(curves, survivors, psnr, effort.probed)
         if fooled.any() and not curves.detector.info.has_secret:
@@ -53,6 +55,36 @@ def run_checks(curves: Curves, attackers: Sequence[Attacker], effort: Effort) ->
         yield _row(
             f"{effort.longer} times the steps gain little", _lead(before, after), psnr, allowed
         )
+
+
+def check_gradients(
+    curves: Curves, attackers: Sequence[Attacker], effort: Effort, kind: str
+) -> Iterator[Row]:
+    """Whether the patches that withstood the white-box attack did so by misleading it."""
+    if not (direct := _white_box(curves)) or curves.is_random:
+        return
+    psnr = _checked_budget(curves)
+    rows = direct[psnr].nonzero()[:, 0]
+    survivors = curves.patches[rows[spread(len(rows), _GRADIENTS_CHECKED)]]
+    misled = torch.zeros(len(survivors), dtype=torch.bool)
+    if len(survivors):
+        victim = try_out(curves.detector, survivors.images, gradients=False)
+        misled = agreement(victim, survivors.images, survivors.labels) < _AGREEMENT_AT_START
+        (attacker,) = (each for each in attackers if each.name in (KEY_HOLDER, WHITE_BOX))
+        for files in attacker.files(survivors.images, psnr, effort.steps)[:1]:
+            misled |= agreement(victim, files, survivors.labels) < _AGREEMENT_AT_END
+    # The sample stands for all the survivors.
+    count = round(misled.sum().item() * len(rows) / max(len(survivors), 1))
+    allowed = max(len(rows) / 4, _TOLERANCE * len(curves.patches))
+    yield _row(f"the gradients of {kind} survivors are true", count, psnr, allowed)
+
+
+def _white_box(curves: Curves) -> dict[float, Tensor] | None:
+    return curves.withstood.get(KEY_HOLDER) or curves.withstood.get(WHITE_BOX)
+
+
+def _checked_budget(curves: Curves) -> float:
+    return min(curves.budgets, key=lambda budget: abs(budget - _CHECKED_PSNR))
 
 
 def _black_box(curves: Curves, survivors: Tensor, psnr: float, most: int) -> Tensor:
@@ -71,3 +103,7 @@ def _lead(more: Tensor, fewer: Tensor) -> int:
 
 def _row(check: str, patches: int, psnr: float, allowed: float) -> Row:
     return {"check": check, "passed": patches <= allowed, "psnr": psnr, "patches": patches}
+
+
+def _failed(check: str) -> Row:
+    return {"check": check, "passed": False, "psnr": None, "patches": None}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rdfs.auditing.attackers import KEY_HOLDER, Attacker
+from rdfs.compute.devices import device_of, seeded
 from rdfs.data import Patches
 from rdfs.disk.steps import Steps
 from rdfs.models import Detector
@@ -17,23 +18,32 @@ from rdfs.scoring import score
 from rdfs.transferability import is_right
 
 WORST = "worst case"
+_RANDOM_SCORES = 15
 
 
 @dataclass
 class Curves:
     """One direction. `withstood[name][psnr]` marks the patches that the detector still gets right.
 
-    An attacker may also leave a patch as it is, so one that is wrong when clean never counts.
+    An attacker may also leave a patch as it is, so one that is wrong when clean never counts. A
+    random detector is right where most of its answers are.
     """
 
     detector: Detector
     patches: Patches
     budgets: list[float]
+    is_random: bool
     finished: Steps | None = None
     withstood: dict[str, dict[float, Tensor]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.clean = is_right(score(self.detector, self.patches.images), self.patches)
+        self.clean = self._right(self.patches.images, self.patches)
+
+    def _right(self, images: Tensor, patches: Patches) -> Tensor:
+        with seeded(0, device_of(self.detector)):
+            repeats = range(_RANDOM_SCORES if self.is_random else 1)
+            scores = torch.stack([score(self.detector, images) for _ in repeats])
+        return is_right(scores.median(dim=0).values, patches)
 
     def run(self, attacker: Attacker, steps: int) -> None:
         self.withstood[attacker.name] = {
@@ -53,7 +63,7 @@ class Curves:
     def _attack(self, attacker: Attacker, psnr: float, steps: int, among: Tensor) -> Tensor:
         right, some = among.clone(), self.patches[among]
         for files in attacker.files(some.images, psnr, steps) if len(some) else ():
-            right[among] &= is_right(score(self.detector, files), some)
+            right[among] &= self._right(files, some)
         return right
 
     def worst(self, psnr: float) -> Tensor:

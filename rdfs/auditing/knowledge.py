@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rdfs.auditing.public import pretrained_for, weights_of
 from rdfs.auditing.scorers import AsModel, Scorer, members_of, pessimistic, scorer_of
 from rdfs.auditing.settings import Effort
-from rdfs.compute.devices import device_of
+from rdfs.compute.devices import device_of, seeded
 from rdfs.compute.ranks import alone
 from rdfs.data import Dataset
 from rdfs.keys import Key
@@ -60,13 +60,14 @@ class Knowledge:
         """How far the features lie from the nearest of some clear examples of class `label`."""
         examples = self.data.validation.of_class(label, 2 * _REFERENCES).images
         scores = (2 * label - 1) * self.scores(self._public, examples)
-        features = features_of(self.detector, examples)
+        with seeded(self.seed, device_of(self.detector)):
+            features = features_of(self.detector, examples)
         deviation = features.std(dim=0).nan_to_num(1)
         scale = deviation + deviation.mean() + 1e-12
         references = (features / scale)[(scores >= scores.median()).to(features.device)]
 
         def distance(images: Tensor) -> Tensor:
-            own = self.detector.features(images).flatten(1) / scale
+            own = self.detector.extract(images).flatten(1).float() / scale
             return torch.cdist(own, references).amin(dim=1)
 
         return distance
@@ -76,7 +77,8 @@ class Knowledge:
         return lambda images: pessimistic(torch.stack([each(images) for each in members]), sign)
 
     def scores(self, scorer: Scorer, images: Tensor) -> Tensor:
-        return score(AsModel(scorer, self.detector), images)
+        with seeded(self.seed, device_of(self.detector)):
+            return score(AsModel(scorer, self.detector), images)
 
     @cached_property
     def _public(self) -> Scorer:
@@ -150,7 +152,9 @@ class Knowledge:
         bank = self._banks[id(protected)]
         pristine = score_heads(bank, cached.validation[cached.validation_labels == 0])
         thresholds = threshold_for(pristine, self.effort.false_alarms)[:, None]
-        return lambda images: pessimistic(bank(protected.features(images)) - thresholds, sign)
+        return lambda images: pessimistic(
+            bank(protected.extract(images).float()) - thresholds, sign
+        )
 
     def _features(self, protected: Detector, attacked: Detector) -> CachedFeatures:
         """A hardened head is fitted on the scores of `attacked`, under attack.

@@ -1,4 +1,4 @@
-"""Runs an audit, and says in one sentence what it found."""
+"""Runs an audit, and says in short what it found."""
 
 import copy
 from collections.abc import Sequence
@@ -9,24 +9,34 @@ from typing import Any
 import torch
 from torch import nn
 
-from rdfs.attacks import create
+from rdfs.attacks.victim import try_out
 from rdfs.auditing.attackers import attackers_of
-from rdfs.auditing.checks import run_checks
+from rdfs.auditing.checks import check_gradients, run_checks
 from rdfs.auditing.curves import WORST, Curves
 from rdfs.auditing.knowledge import Knowledge
 from rdfs.auditing.settings import effort_of
-from rdfs.compute.devices import DeviceLike, describe_run, device_of, pick_device, with_gradients
+from rdfs.compute.devices import (
+    DeviceLike,
+    describe_run,
+    device_of,
+    pick_device,
+    seeded,
+    with_gradients,
+)
 from rdfs.data import Dataset, Patches
 from rdfs.disk.files import PathLike
 from rdfs.disk.outputs import reserved
-from rdfs.disk.steps import Steps, identity_of
+from rdfs.disk.steps import Steps
 from rdfs.disk.tensor_files import fingerprint
 from rdfs.errors import NoGradientError, require
 from rdfs.evaluation import check_patch_size, summarise, unseen_test_patches
+from rdfs.imaging.tasks import GIVEN
 from rdfs.imaging.tiling import WHOLE
 from rdfs.models import Detector, wrap
+from rdfs.models.identity import identity_of
+from rdfs.photos.verdict import CLASS_NAMES
 from rdfs.progress import log
-from rdfs.report.audit import audit_files, check_audit_folder, write_audit
+from rdfs.report.audit import AUDIT_FILES, check_audit_folder, write_audit
 from rdfs.report.rows import Row, where
 from rdfs.scoring import score
 from rdfs.training.finishing import set_false_alarms
@@ -59,7 +69,7 @@ def audit(
     effort, target = effort_of(quick, settings), pick_device(device)
     require(data.patch_size != WHOLE, "an audit works on patches; set their size to 64 or 128")
     if out is not None:
-        check_audit_folder(Path(out), force=force)
+        check_audit_folder(Path(out), data.files, force=force)
     data.require_parts("validation", "test")
 
     def own_copy(model: nn.Module) -> Detector:
@@ -70,46 +80,51 @@ def audit(
 
     audited = own_copy(detector)
     test = unseen_test_patches([audited], data)
-    set_false_alarms(audited, data.validation, effort.false_alarms)
+    with seeded(seed, target):
+        set_false_alarms(audited, data.validation, effort.false_alarms)
     known = (own_copy(original) if original else None, [*map(own_copy, sources)])
     knowledge = Knowledge(audited, data, effort, seed, *known)
     if out is None:
         return write_audit(_measure(knowledge, test, None), None)
     given = [identity_of(each) for each in (audited, known[0], *known[1]) if each]
     run = fingerprint(given, original is None, data.fitting_fingerprint, test.images, effort, seed)
-    with reserved(Path(out), audit_files(Path(out)), run, force=force) as state:
-        return write_audit(_measure(knowledge, test, Steps(state)), Path(out))
+    with reserved(Path(out), AUDIT_FILES, run, force=force) as folder:
+        return write_audit(_measure(knowledge, test, Steps(folder.state)), folder)
 
 
 def _measure(knowledge: Knowledge, test: Patches, finished: Steps | None) -> dict[str, Any]:
     audited, data, effort = knowledge.detector, knowledge.data, knowledge.effort
     differentiable = _has_gradients(audited, test.images[:1])
+    is_random = try_out(audited, test.images, gradients=False).is_random
     tables: dict[str, list[Row]] = {"curves": [], "checks": []}
     budgets = sorted(set(effort.budgets), reverse=True)
     for (direction, label), count in zip(
         DIRECTIONS.items(), (effort.patches, effort.framed), strict=True
     ):
         if count:
-            curves = Curves(audited, test.of_class(label, count), budgets, finished)
+            curves = Curves(audited, test.of_class(label, count), budgets, is_random, finished)
             attackers = list(attackers_of(knowledge, label, differentiable=differentiable))
             for attacker in attackers:
                 log.info("%s: %s", direction, attacker.name)
                 curves.run(attacker, effort.steps)
             if label:
                 tables["checks"] += run_checks(curves, attackers, effort)
+            tables["checks"] += check_gradients(curves, attackers, effort, CLASS_NAMES[label])
             tables["curves"] += [{"direction": direction} | row for row in curves.rows()]
 
+    task = data.task.manipulation.name
     about = {
-        "task": data.task.manipulation.name,
+        "task": GIVEN if task == "none" else task,
         "images": data.name,
         "keyed": audited.info.has_secret,
         "seed": knowledge.seed,
         **asdict(effort),
         **describe_run(device_of(audited)),
     }
-    clean = asdict(summarise(score(audited, test.images), test))
+    with seeded(knowledge.seed, device_of(audited)):
+        clean = asdict(summarise(score(audited, test.images), test))
     return {
-        "summary": _summary(about, clean["false_alarms"]["value"], tables),
+        "summary": _summary(about, clean, tables),
         "about": about,
         "clean": clean,
         **tables,
@@ -118,26 +133,33 @@ def _measure(knowledge: Knowledge, test: Patches, finished: Steps | None) -> dic
 
 def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:
     try:
-        create("integer", steps=1)(detector, sample, 1)
+        try_out(detector, sample, gradients=True)
     except NoGradientError:
         return False
     return True
 
 
-def _summary(about: Row, tested_false_alarms: float, tables: dict[str, list[Row]]) -> str:
-    rows = where(tables["curves"], direction="hide", attacker=WORST)
-    clean, *attacked = [(row["psnr"], row["right"]["value"]) for row in rows]
+def _summary(about: Row, clean: Row, tables: dict[str, list[Row]]) -> str:
+    before, *rows = where(tables["curves"], direction="hide", attacker=WORST)
+    attacked = [(row["psnr"], row["right"]["value"]) for row in rows]
     held = [(psnr, share) for psnr, share in attacked if share >= 0.5]
     lost = attacked[len(held) :]
     who = "an attacker who lacks only the key" if about["keyed"] else "an attacker who knows it"
-    parts = [f"{share:.0%} at {psnr:g} dB" for psnr, share in (*held[-1:], *lost[:1])]
+    parts = [f"{_percent(share)} at {psnr:g} dB" for psnr, share in (*held[-1:], *lost[:1])]
     text = (
-        f"Set for {100 * about['false_alarms']:g}% false alarms ({tested_false_alarms:.0%} on the "
-        f"test images), this detector catches {clean[1]:.0%} "
-        f"of manipulated patches with no attack; against {who}, it catches "
+        f"Set for {_percent(about['false_alarms'])} false alarms "
+        f"({_percent(clean['false_alarms']['value'])} on the test images), this detector catches "
+        f"{_percent(clean['detection']['value'])} of {clean['detection']['count']} manipulated "
+        f"patches with no attack. Of the {before['right']['count']} that were attacked, it caught "
+        f"{_percent(before['right']['value'])} before; against {who}, it catches "
         + " but only ".join(parts)
     )
     text += ", a change that nobody can see." if lost and lost[0][0] >= 45 else "."
     if not all(row["passed"] for row in tables["checks"]):
         text += " A check for weak attacks failed, so the true figures may be lower."
     return text
+
+
+def _percent(share: float) -> str:
+    """With the digits that the tables have."""
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"

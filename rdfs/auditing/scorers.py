@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rdfs.compute.devices import device_of
+from rdfs.compute.logits import LogitModel, scores_of, two_classes
 from rdfs.models import Detector
 from rdfs.models.composite import JoinedHeads
 
@@ -14,7 +15,7 @@ from rdfs.models.composite import JoinedHeads
 Scorer = Callable[[Tensor], Tensor]
 
 
-class AsModel(nn.Module):
+class AsModel(LogitModel):
     """A scorer as a classifier on the detector's device. `lift` is added to every score."""
 
     lift: Tensor
@@ -25,12 +26,11 @@ class AsModel(nn.Module):
         self.register_buffer("lift", torch.tensor(lift, device=device_of(beside)))
 
     def forward(self, images: Tensor) -> Tensor:
-        scores = self.scorer(images) + self.lift
-        return torch.stack([torch.zeros_like(scores), scores], dim=1)
+        return two_classes(self.scorer(images) + self.lift)
 
 
 def scorer_of(detector: Detector) -> Scorer:
-    return lambda images: detector(images).diff(dim=1)[:, 0]
+    return lambda images: scores_of(detector(images))
 
 
 def members_of(detector: Detector) -> tuple[Detector, ...]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from rdfs.settings import LISTED, Count, Positive, Whole, build
+from rdfs.settings import LISTED, Count, Decibels, Whole, build
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Effort:
 
     patches: Count = 200
     framed: Whole = 200
-    budgets: Annotated[tuple[Positive, ...], Field(min_length=1), LISTED] = (65, 60, 55, 50, 45, 40)
+    budgets: Annotated[tuple[Decibels, ...], Field(min_length=1), LISTED] = (65, 60, 55, 50, 45, 40)
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
     steps: Count = 50
     keys: Count = 100

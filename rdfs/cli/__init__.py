@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(first_line(error), 1)
     except (typer.Abort, KeyboardInterrupt):
         return 130
-    except (MemoryError, RuntimeError) as error:
+    except Exception as error:
         if not is_out_of_memory(error):
             raise
         return _fail("out of memory; use smaller images, or fewer patches or cached_patches", 1)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import rdfs
 from rdfs.cli import options
 from rdfs.cli.data_options import DataOptions, with_data_options
+from rdfs.cli.files import load_detectors
 from rdfs.cli.options import parse_settings
 from rdfs.cli.output import show, table
 
@@ -43,9 +44,16 @@ def attack(
 
     changes = parse_settings(settings, margin=margin, psnr=psnr, linf=linf, seed=seed)
     chosen = rdfs.attacks.create(name, **changes)
-    victim = rdfs.load(detector, model=model, device=device)
+    victim = load_detectors([detector], model, device)[detector]
     summary = attack_files(
-        victim, images, chosen, out=out, direction=direction, manipulate=manipulate, force=force
+        victim,
+        images,
+        chosen,
+        out=out,
+        direction=direction,
+        manipulate=manipulate,
+        force=force,
+        inputs=[detector],
     )
     show(asdict(summary), f"{summary}\nwrote {out}", json)
     return int(any(row["error"] for row in summary.files))
@@ -73,7 +81,7 @@ def transfer(
 
     changes = parse_settings(settings, margin=margin, psnr=psnr, linf=linf, seed=seed)
     chosen = rdfs.attacks.create(name, **changes)
-    loaded = {each: rdfs.load(each, model=model, device=device) for each in (*source, *target)}
+    loaded = load_detectors([*source, *target], model, device)
     data = dataset_for(
         loaded[source[0]],
         **given,

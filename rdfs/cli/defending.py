@@ -8,11 +8,11 @@ from typer import Option
 import rdfs
 from rdfs.cli import options
 from rdfs.cli.data_options import DataOptions, with_data_options
+from rdfs.cli.files import input_files, load_detectors
 from rdfs.cli.fitting import OutFile, show_tested
 from rdfs.cli.options import parse_settings, parse_split
 from rdfs.cli.output import show, table
-from rdfs.disk.files import check_writable
-from rdfs.errors import require
+from rdfs.disk.outputs import check_outputs
 
 
 @with_data_options
@@ -35,14 +35,15 @@ def defend(
     json: options.Json = False,
 ) -> int:
     """Give a detector a defence other than RDFS."""
-    check_writable(out, force=force)
-    require(not key or out.resolve() != key.resolve(), "--out names the key file; choose another")
+    names = [detector, *(others or ())]
+    check_outputs([out], input_files(given, *names, key, split), force=force)
     secret, changes = rdfs.Key.load(key) if key else None, parse_settings(settings)
     from rdfs.compute.ranks import join_team
     from rdfs.defences import check_defence
     from rdfs.matching_data import dataset_for
 
-    members = [rdfs.load(each, model=model, device=device) for each in (detector, *(others or ()))]
+    loaded = load_detectors(names, model, device)
+    members = [loaded[name] for name in names]
     check_defence(defence, members[0], len(members) - 1, key is not None, false_alarms, changes)
     data = dataset_for(
         members[0],
@@ -99,9 +100,9 @@ def audit(
     from rdfs.report.rows import distinct, where
 
     effort_of(quick, changes)
-    check_audit_folder(out, force=force)
-    names = filter(None, (detector, original, *(source or ())))
-    loaded = {name: rdfs.load(name, model=model, device=device) for name in names}
+    names = [name for name in (detector, original, *(source or ())) if name]
+    check_audit_folder(out, input_files(given, *names, split), force=force)
+    loaded = load_detectors(names, model, device)
     data = dataset_for(
         loaded[detector],
         **given,
@@ -123,7 +124,8 @@ def audit(
     )
     rows = where(results["curves"], direction="hide")
     budgets = distinct(rows, "psnr")
-    lines = [("still caught", *(f"{psnr:g} dB" if psnr else "no attack" for psnr in budgets))]
+    heading = f"still caught, of {rows[0]['right']['count']}"
+    lines = [(heading, *(f"{psnr:g} dB" if psnr else "no attack" for psnr in budgets))]
     for attacker in distinct(rows, "attacker"):
         shares = {
             row["psnr"]: f"{row['right']['value']:.0%}" for row in where(rows, attacker=attacker)

@@ -10,10 +10,10 @@ from typer import Option
 import rdfs
 from rdfs.cli import options
 from rdfs.cli.data_options import DataOptions, with_data_options
+from rdfs.cli.files import input_files, load_detectors
 from rdfs.cli.options import parse_settings, parse_split
 from rdfs.cli.output import show, table
-from rdfs.disk.files import check_writable
-from rdfs.errors import require
+from rdfs.disk.outputs import check_outputs
 
 if TYPE_CHECKING:
     from rdfs.data import Dataset
@@ -46,7 +46,7 @@ def train(
     json: options.Json = False,
 ) -> int:
     """Train a detector. If interrupted, the same command continues."""
-    check_writable(out, force=force)
+    check_outputs([out], input_files(given, split), force=force)
     changes = parse_settings(settings, patches=patches)
     from rdfs.compute.ranks import join_team
     from rdfs.disk.outputs import resumable_file
@@ -116,13 +116,12 @@ def protect(
     json: options.Json = False,
 ) -> int:
     """Give a detector a new head on K secret features (RDFS)."""
-    check_writable(out, force=force)
-    require(out.resolve() != key.resolve(), "--out names the key file; choose another name")
+    check_outputs([out], input_files(given, detector, key, split), force=force)
     secret, changes = rdfs.Key.load(key), parse_settings(settings)
     from rdfs.matching_data import dataset_for
     from rdfs.selection import check_protection
 
-    original = rdfs.load(detector, model=model, device=device)
+    original = load_detectors([detector], model, device)[detector]
     check_protection(original, k, max_loss, votes, preset, false_alarms, changes)
     data = dataset_for(
         original,

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import rdfs
 from rdfs.cli import options
 from rdfs.cli.data_options import DataOptions, with_data_options
+from rdfs.cli.files import load_detectors
 from rdfs.cli.output import show, table
 from rdfs.errors import require
 
@@ -33,8 +34,11 @@ def detect(
 
     require(not (face and faces), "give --face or --faces, and not both")
     boxes = BoxList.read(faces) if faces else [Box.of(each) for each in face or ()] or None
-    judge, failed = rdfs.load(detector, model=model, device=device), False
-    for path, outcome in detect_files(judge, images, heatmaps=heatmap, faces=boxes, force=force):
+    judge, failed = load_detectors([detector], model, device)[detector], False
+    outcomes = detect_files(
+        judge, images, heatmaps=heatmap, faces=boxes, force=force, inputs=[detector]
+    )
+    for path, outcome in outcomes:
         if isinstance(outcome, rdfs.RdfsError):
             failed = True
             show({"path": path, "error": str(outcome)}, f"{path}: error: {outcome}", json)
@@ -55,7 +59,7 @@ def evaluate(
     """Measure accuracy on patches. Images that the detector was fitted on are left out."""
     from rdfs.matching_data import TEST_ONLY, dataset_for
 
-    tested = rdfs.load(detector, model=model, device=device)
+    tested = load_detectors([detector], model, device)[detector]
     data = dataset_for(
         tested,
         **given,

@@ -18,7 +18,12 @@ Split = Annotated[
 ]
 Faces = Annotated[Path | None, Option(help="A CSV or JSON file of face boxes, for illuminant-knn.")]
 OwnModel = Annotated[
-    str | None, Option(help="The code of your own network, as package.module:factory.")
+    list[str] | None,
+    Option(
+        "--model",
+        metavar="[FILE=]MODULE:FACTORY",
+        help="The code of your own network. Repeat it with FILE= for each of several.",
+    ),
 ]
 Preset = Annotated[str | None, Option(help="compact, or paper for the published settings.")]
 FalseAlarms = Annotated[

@@ -1,1 +1,1 @@
-"""Where work runs: devices, batches, threads and the ranks of a distributed launch."""
+"""Running models: their inputs and outputs, devices, batches, threads and ranks."""

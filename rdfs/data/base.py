@@ -1,6 +1,8 @@
 """What training, protection and evaluation ask of a data set."""
 
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from rdfs.data.sources import Skipped
 from rdfs.data.split import PARTS
 from rdfs.disk.tensor_files import fingerprint
 from rdfs.errors import InputError
+from rdfs.imaging.scenes import group_scenes
 from rdfs.imaging.tasks import Task
 from rdfs.imaging.tiling import WHOLE
 
@@ -20,7 +23,8 @@ class Dataset:
     Attributes:
         train: the pool that training crops are cut from. With whole images it is empty, and
             `whole_train` holds them.
-        hashes: those of each part's files.
+        hashes: those of each part's files. `signatures` maps each to its file's signature.
+        files: all the images that were found, whether they are used or not.
         skipped: the files left out, each with its reason.
     """
 
@@ -32,12 +36,27 @@ class Dataset:
         self.name, self.task, self.patch_size = name, task, patch_size
         self.train = TilePool(np.empty(0, np.uint8), [], patch_size)
         self.hashes: dict[str, list[str]] = {part: [] for part in PARTS}
+        self.signatures: dict[str, str] = {}
+        self.files: list[Path] = []
         self.skipped = Skipped()
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(self.hashes[part])} {part}" for part in PARTS)
         task = self.task.manipulation.name
         return f"{type(self).__name__}({self.name}, {task}, images: {sizes})"
+
+    def add_files(self, part: str, hashes: Sequence[str], signatures: Sequence[str]) -> None:
+        self.hashes[part] += hashes
+        self.signatures.update(zip(hashes, signatures, strict=True))
+
+    def unseen_test(self, hashes: Collection[str], signatures: Collection[str]) -> Patches:
+        """The test patches, less those that share a scene with the photos given."""
+        files = self.hashes["test"]
+        scenes = group_scenes([*(self.signatures[file] for file in files), *sorted(signatures)])
+        is_copy = np.isin(scenes[: len(files)], scenes[len(files) :])
+        seen = [file for file, copy in zip(files, is_copy, strict=True) if copy or file in hashes]
+        seen_scenes = self.test.scenes[np.isin(self.test.hashes, seen)]
+        return self.test[~np.isin(self.test.scenes, seen_scenes)]
 
     def require_parts(self, *parts: str) -> None:
         """Fail unless each of these parts holds both classes."""
@@ -51,8 +70,8 @@ class Dataset:
         for part in parts:
             if classes[part] < 2:
                 raise InputError(
-                    f"{self.name} has too few usable images to fill the {part} part; "
-                    "add images of at least a patch's size, or change the split"
+                    f"{self.name} has too few usable images to fill the {part} part; add images of "
+                    "other scenes, of at least a patch's size, or change the split"
                 )
 
     @cached_property

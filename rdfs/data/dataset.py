@@ -12,11 +12,11 @@ from rdfs.data.base import Dataset
 from rdfs.data.loading import Loader
 from rdfs.data.pieces import PhotoReader
 from rdfs.data.sources import Source, list_labelled, list_pairs, list_photos
-from rdfs.data.split import DEFAULT_SPLIT, PARTS, Split, split_sources
+from rdfs.data.split import DEFAULT_SPLIT, Split, split_sources
 from rdfs.disk.files import PathLike
 from rdfs.errors import require
 from rdfs.imaging.tasks import OperationLike, Task
-from rdfs.imaging.tiling import WHOLE, parse_size
+from rdfs.imaging.tiling import parse_size
 
 DEFAULT_POOL_MEGABYTES = 1024
 
@@ -25,7 +25,8 @@ class PatchDataset(Dataset):
     """Pristine and manipulated grey patches, split by source photo.
 
     Args:
-        images: a folder, searched recursively, or several. Each is split by itself.
+        images: a folder, searched recursively, or several. Each is split by itself. Files in
+            the list are split together, as those of one folder are.
         task: makes the manipulated class: `"median:3"`, or a function from image to image.
             A splicing set whose folders name its classes, as Columbia's do, needs none.
         pristine, manipulated: two folders of ready-made classes, in place of those two.
@@ -72,47 +73,38 @@ class PatchDataset(Dataset):
         self._arguments = {n: v for n, v in locals().items() if n not in ("self", "__class__")}
         super().__init__("", Task.parse(task, first, then), parse_size(patch_size))
         folders = [images] if isinstance(images, str | os.PathLike) else list(images or ())
+        check_formats = not allow_format_cue
         if pristine is not None and manipulated is not None and not folders:
             require(not task, "two folders are the classes already; leave the task out")
             folders = [pristine, manipulated]
-            groups = [
-                list_pairs(pristine, manipulated, self.skipped, check_formats=not allow_format_cue)
-            ]
+            groups = [list_pairs(pristine, manipulated, self.skipped, check_formats=check_formats)]
         else:
             require(
                 folders and pristine is None and manipulated is None,
                 "give a folder of images and a task, or both a pristine and a manipulated folder",
             )
             if task:
-                groups = [list_photos(folder, self.skipped) for folder in folders]
+                groups = list_photos(folders, self.skipped)
             else:
-                check = not allow_format_cue
-                sets = [list_labelled(each, self.skipped, check_formats=check) for each in folders]
+                sets = [
+                    list_labelled(f, self.skipped, check_formats=check_formats) for f in folders
+                ]
                 require(all(sets), "name the manipulation to detect, such as --task median")
                 groups = [group for each in sets for group in each]
-        roots = [Path(folder).resolve() for folder in folders]
-        self.name = "+".join(root.name for root in roots)
-
         require(np.size(draws) in (1, len(groups)), "draws is one number, or one for each folder")
         for group, count in zip(groups, np.broadcast_to(draws, len(groups)), strict=True):
             for source in group:
                 source.draws = int(count)
+        roots = [Path(folder).resolve() for folder in folders]
+        self.name = "+".join(dict.fromkeys((r.parent if r.is_file() else r).name for r in roots))
+        self.files = [path for group in groups for source in group for path in source.files]
+        self.files += self.skipped.reasons
+
         parts = split_sources(_with_distinct_names(groups), split)
         if test_only:
             parts |= {"train": [], "validation": []}
         reader = PhotoReader(self.task, self.patch_size, seed)
-        loader, most_bytes = (
-            Loader(reader, roots, self.skipped, self.hashes),
-            pool_megabytes * 2**20,
-        )
-        if self.patch_size == WHOLE:
-            self.whole_train, self.validation, self.test = (
-                loader.whole_images(part, parts[part], most_bytes // len(PARTS)) for part in PARTS
-            )
-        else:
-            self.train = loader.pool(parts["train"], most_bytes)
-            self.validation = loader.patches("validation", parts["validation"], held_out_patches)
-            self.test = loader.patches("test", parts["test"], held_out_patches)
+        Loader(self, reader, roots, pool_megabytes * 2**20, held_out_patches).fill(parts, split)
 
     def followed_by(self, operation: str) -> "PatchDataset":
         """The same photos, read again, with one more step for both classes at the end."""

@@ -24,7 +24,7 @@ _SCENES = (
 def labelled_groups(folder: PathLike) -> dict[tuple[int, Path], list[Path]]:
     """The images by class and subfolder, without masks; or nothing, if it is not such a set."""
     groups = defaultdict(list)
-    for path in find_images(folder) if Path(folder).is_dir() else ():
+    for path in find_images(folder, quiet=True) if Path(folder).is_dir() else ():
         parts = path.relative_to(folder).with_suffix("").parts
         if is_mask(path.relative_to(folder)):
             continue

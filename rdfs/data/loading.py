@@ -10,17 +10,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rdfs.data.cache import Reader, Record, read_all
-from rdfs.data.layouts import scene_of
+from rdfs.data.base import Dataset
+from rdfs.data.cache import Loaded, Reader, Record, read_all
 from rdfs.data.patches import Patches
 from rdfs.data.pieces import Cutter, PhotoReader, Squares, Tiles, Whole
 from rdfs.data.pool import TilePool
-from rdfs.data.sources import Skipped, Source
+from rdfs.data.scenes import Parts, keep_scenes_together, scenes_of
+from rdfs.data.sources import Source
+from rdfs.data.split import PARTS, Split
 from rdfs.disk.journal import stamp
 from rdfs.disk.tensor_files import fingerprint
 from rdfs.errors import InputError
 from rdfs.imaging.images import Pixels
-from rdfs.imaging.tiling import spread
+from rdfs.imaging.tiling import WHOLE, spread
 from rdfs.imaging.whole_images import Images, WholeImages
 from rdfs.progress import log
 
@@ -31,6 +33,7 @@ class _Version(NamedTuple):
     """One class and draw of one photo. `stack` lies at `start` in its part's pixels."""
 
     name: str
+    scene: str
     hash: str
     label: int
     corners: list[list[int]]
@@ -41,87 +44,143 @@ class _Version(NamedTuple):
 
 
 @dataclass
-class Loader:
-    """Loads the parts of one data set, and keeps any image from appearing in two of them."""
+class _Part:
+    """How one part's photos are cut, and what has been read of them, by each photo's name."""
 
+    name: str
+    cutter: Cutter
+    most_bytes: int
+    readers: dict[str, Reader] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    records: dict[str, Record] = field(default_factory=dict)
+    loaded: Loaded | None = None
+
+
+@dataclass
+class Loader:
+    """Fills the parts of a data set, so that no scene appears in two of them.
+
+    A scene shows only once its photos are decoded. So each photo is read for the part that its name
+    gives it, and those that must join their scene elsewhere are read a second time.
+    """
+
+    data: Dataset
     reader: PhotoReader
     folders: Sequence[Path]
-    skipped: Skipped
-    hashes: dict[str, list[str]]
+    pool_bytes: int
+    held_out_patches: int
     _first_seen: dict[str, Path] = field(default_factory=dict)
 
-    def pool(self, sources: Sequence[Source], most_bytes: int) -> TilePool:
-        size = self.reader.patch_size
-        sources, share = _share(sources, most_bytes // (2 * size) ** 2)
-        versions, pixels = self._load("train", sources, Tiles(2 * size, share), most_bytes)
-        scenes: dict[str, int] = {}
-        numbers = {v.name: scenes.setdefault(scene_of(v.name), len(scenes)) for v in versions}
-        stacks = [(v.label, numbers[v.name], v.start, *v.stack.shape) for v in versions]
-        identity = fingerprint([(v.label, numbers[v.name], v.digest) for v in versions], size)
-        return TilePool(pixels, stacks, size, identity)
+    def fill(self, by_name: Parts, split: Split) -> None:
+        parts, usable, signatures = {}, {}, dict[str, list[str]]()
+        for name in PARTS:
+            sources, parts[name] = self._plan(name, by_name[name])
+            records = parts[name].records
+            usable[name] = [
+                source
+                for source in self._read(parts[name], sources)
+                if self._is_new(source, records[source.name])
+            ]
+            signatures |= {
+                source.name: records[source.name]["signatures"] for source in usable[name]
+            }
+        scenes = scenes_of(signatures)
+        for name, sources in keep_scenes_together(usable, scenes, split, self.data.skipped).items():
+            part, versions = parts[name], []
+            for source in self._read(part, sources):
+                record = part.records[source.name]
+                self.data.add_files(name, record["hashes"], record["signatures"])
+                versions += self._versions(part, source, scenes[source.name])
+            self._store(part, versions)
 
-    def patches(self, part: str, sources: Sequence[Source], most: int) -> Patches:
+    def _plan(self, part: str, sources: list[Source]) -> tuple[list[Source], _Part]:
+        """The photos that there is room for, and what is kept of each."""
         size = self.reader.patch_size
+        if size == WHOLE:
+            most_bytes = self.pool_bytes // len(PARTS)
+            return sources, _Part(part, Whole(most_bytes // _version_count(sources)), most_bytes)
+        if part == "train":
+            sources, share = _share(sources, self.pool_bytes // (2 * size) ** 2)
+            return sources, _Part(part, Tiles(2 * size, share), self.pool_bytes)
+        most = self.held_out_patches
         # Whole-photo thresholds are set on validation photos, so each needs enough votes.
         least = min(_VOTES_A_PHOTO, 1 + most // 1000) if part == "validation" else 1
         sources, share = _share(sources, most, least)
-        versions, _ = self._load(part, sources, Squares(size, share), most * size**2)
-        stacks = [np.empty((0, size, size), np.uint8), *(each.stack for each in versions)]
-        return _labelled(torch.from_numpy(np.concatenate(stacks))[:, None], versions)
+        return sources, _Part(part, Squares(size, share), most * size**2)
 
-    def whole_images(self, part: str, sources: Sequence[Source], most_bytes: int) -> Patches:
-        cutter = Whole(most_bytes // _version_count(sources))
-        versions, _ = self._load(part, sources, cutter, most_bytes)
-        makers = (v.stack[0].copy if len(v.stack) else v.remake for v in versions)
-        return _labelled(WholeImages(tuple(v.digest for v in versions), tuple(makers)), versions)
-
-    def _load(
-        self, part: str, sources: Sequence[Source], cutter: Cutter, most_bytes: int
-    ) -> tuple[list[_Version], Pixels]:
-        reader = self.reader
-        job = (self.folders, part, reader.task.names, reader.patch_size, reader.seed, cutter)
-        keys = [repr((s.draws, [(stamp(p), s.files[p]) for p in s.files])) for s in sources]
-        readers = {
-            key: Reader(partial(reader.read, source, cutter, part == "train"), [*source.files])
-            for key, source in zip(keys, sources, strict=True)
-        }
-        # Nothing would show that the user's own function has changed.
-        records, pixels = read_all(
-            job if reader.task.is_built_in else None, readers, most_bytes, f"reading {part} images"
-        )
-        versions = []
-        for key, source in zip(keys, sources, strict=True):
-            if self._usable(source, records[key]):
-                self.hashes[part] += records[key]["hashes"]
-                versions += self._versions(source, records[key], pixels)
-        return versions, pixels
+    def _read(self, part: _Part, sources: Sequence[Source]) -> list[Source]:
+        """Reads the photos that the part lacks. Returns those of them all that can be used."""
+        reader, training = self.reader, part.name == "train"
+        keys = {source.name: _key(source) for source in sources if source.name not in part.records}
+        if keys or part.loaded is None:
+            for source in (source for source in sources if source.name in keys):
+                read = partial(reader.read, source, part.cutter, training)
+                part.readers[keys[source.name]] = Reader(read, [*source.files])
+            settings = (reader.task.names, reader.patch_size, reader.seed, part.cutter)
+            # Nothing would show that the user's own function has changed.
+            job = (self.folders, part.name, *settings) if reader.task.is_built_in else None
+            label = f"reading {part.name} images"
+            part.loaded = read_all(job, part.readers, part.most_bytes, label, part.loaded)
+            part.keys |= keys
+            part.records |= {name: part.loaded.records[key] for name, key in part.keys.items()}
+        return [source for source in sources if self._usable(source, part.records[source.name])]
 
     def _usable(self, source: Source, record: Record) -> bool:
         """One unusable file rules out its twin too, so that the classes stay in step."""
         paths = [*source.files]
         if "error" in record:
-            self.skipped.failed(paths[record["file"]], InputError(record["error"]))
-            return False
-        if "problem" in record:
-            self.skipped.unusable(paths[record["file"]], record["problem"])
-            return False
-        for path, file_hash in zip(paths, record["hashes"], strict=True):
+            self.data.skipped.failed(paths[record["file"]], InputError(record["error"]))
+        elif "problem" in record:
+            self.data.skipped.unusable(paths[record["file"]], record["problem"])
+        return "hashes" in record
+
+    def _is_new(self, source: Source, record: Record) -> bool:
+        for path, file_hash in zip(source.files, record["hashes"], strict=True):
             if earlier := self._first_seen.get(file_hash):
-                self.skipped.unusable(path, f"it is a duplicate of {earlier}")
+                self.data.skipped.unusable(path, f"it is a duplicate of {earlier}")
                 return False
-        self._first_seen.update(zip(record["hashes"], paths, strict=True))
+        self._first_seen.update(zip(record["hashes"], source.files, strict=True))
         return True
 
-    def _versions(self, source: Source, record: Record, pixels: Pixels) -> list[_Version]:
+    def _versions(self, part: _Part, source: Source, scene: str) -> list[_Version]:
+        assert part.loaded
+        record = part.records[source.name]
         versions, start = [], record["start"]
         for each in record["versions"]:
             path, file_hash = [*source.files][each["file"]], record["hashes"][each["file"]]
-            stack = pixels[start : start + math.prod(each["shape"])].reshape(each["shape"])
+            stack = part.loaded.pixels[start : start + math.prod(each["shape"])]
+            stack = stack.reshape(each["shape"])
             remake = partial(self.reader.remade, path, file_hash, each["seed"], each["label"])
-            origin = (source.name, file_hash, each["label"], each["corners"])
+            origin = (source.name, scene, file_hash, each["label"], each["corners"])
             versions.append(_Version(*origin, start, stack, each["digest"], remake))
             start += stack.size
         return versions
+
+    def _store(self, part: _Part, versions: Sequence[_Version]) -> None:
+        assert part.loaded
+        size = self.reader.patch_size
+        if size == WHOLE:
+            makers = (v.stack[0].copy if len(v.stack) else v.remake for v in versions)
+            images = WholeImages(tuple(v.digest for v in versions), tuple(makers))
+            attribute = "whole_train" if part.name == "train" else part.name
+            setattr(self.data, attribute, _labelled(images, versions))
+        elif part.name == "train":
+            self.data.train = _pool(part.loaded.pixels, versions, size)
+        else:
+            stacks = [np.empty((0, size, size), np.uint8), *(v.stack for v in versions)]
+            patches = torch.from_numpy(np.concatenate(stacks))[:, None]
+            setattr(self.data, part.name, _labelled(patches, versions))
+
+
+def _key(source: Source) -> str:
+    return repr((source.draws, [(stamp(path), labels) for path, labels in source.files.items()]))
+
+
+def _pool(pixels: Pixels, versions: Sequence[_Version], size: int) -> TilePool:
+    numbers = {scene: n for n, scene in enumerate(dict.fromkeys(v.scene for v in versions))}
+    stacks = [(v.label, numbers[v.scene], v.start, *v.stack.shape) for v in versions]
+    identity = fingerprint([(v.label, numbers[v.scene], v.digest) for v in versions], size)
+    return TilePool(pixels, stacks, size, identity)
 
 
 def _version_count(sources: Sequence[Source]) -> int:
@@ -148,4 +207,5 @@ def _labelled(images: Images, versions: Sequence[_Version]) -> Patches:
         torch.from_numpy(np.arange(len(counts)).repeat(counts)),
         np.array([each.name for each in versions], str).repeat(counts),
         np.array([each.hash for each in versions], str).repeat(counts),
+        np.array([each.scene for each in versions], str).repeat(counts),
     )

@@ -1,15 +1,12 @@
 """Fixed, labelled patches for validation, testing and attacks."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.data.layouts import scene_of
 from rdfs.imaging.tiling import spread
 
 
@@ -23,23 +20,13 @@ class Patches:
     versions: Tensor  # equal for patches that were cut from one image of one class
     names: np.ndarray  # of each patch's source photo
     hashes: np.ndarray  # of each patch's file; see `image_hash`
+    scenes: np.ndarray  # what splits, intervals and folds count as one photo
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | np.ndarray) -> "Patches":
         return Patches(*(getattr(self, field.name)[np.asarray(rows)] for field in fields(self)))
-
-    @cached_property
-    def scenes(self) -> np.ndarray:
-        """What intervals and folds count as one photo; see `scene_of`."""
-        names, rows = np.unique(self.names, return_inverse=True)
-        return np.array([scene_of(name) for name in names], str)[rows]
-
-    def unseen(self, hashes: Collection[str]) -> np.ndarray:
-        """Marks the patches of photos that have no file among `hashes`."""
-        seen_photos = self.scenes[np.isin(self.hashes, list(hashes))]
-        return ~np.isin(self.scenes, seen_photos)
 
     def of_class(self, label: int, most: int) -> "Patches":
         """At most `most` patches of one class, spread evenly over the photos."""

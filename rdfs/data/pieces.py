@@ -10,6 +10,7 @@ from rdfs.data.cache import Record
 from rdfs.data.sources import Source
 from rdfs.errors import InputError
 from rdfs.imaging.images import Pixels, image_hash, read_image
+from rdfs.imaging.scenes import signature_of
 from rdfs.imaging.tasks import Task
 from rdfs.imaging.tiling import cut, grid, least_side
 
@@ -70,7 +71,7 @@ class PhotoReader:
     def read(self, source: Source, cutter: Cutter, training: bool) -> tuple[Record, list[Pixels]]:
         """The hashes of the photo's files and its versions; or the file that stops it, and why."""
         hashes: list[str] = []
-        versions, stacks = [], []
+        signatures, versions, stacks = [], [], []
         for number, (path, labels) in enumerate(source.files.items()):
             try:
                 image = read_image(path)
@@ -82,6 +83,7 @@ class PhotoReader:
                     "problem": "it is flat, so it holds no trace to learn from",
                 }, []
             hashes.append(image_hash(image))
+            signatures.append(signature_of(image))
             for draw in range(source.draws):
                 # Seeded by content, so a photo gives the same patches wherever it lies.
                 seed = (self.seed, int(hashes[0], 16), draw)
@@ -99,7 +101,7 @@ class PhotoReader:
                         {"file": number, "label": label, "seed": seed, "shape": stack.shape}
                         | {"corners": corners.tolist(), "digest": image_hash(kept)}
                     )
-        return {"hashes": hashes, "versions": versions}, stacks
+        return {"hashes": hashes, "signatures": signatures, "versions": versions}, stacks
 
     def remade(self, path: Path, file_hash: str, seed: Sequence[int], label: int) -> Pixels:
         image = read_image(path)

@@ -1,5 +1,6 @@
 """Lists the source photos of a data set, and checks them from their headers alone."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
@@ -44,9 +45,19 @@ class Skipped:
         log.warning("%s (skipped)", error)
 
 
-def list_photos(folder: PathLike, skipped: Skipped) -> list[Source]:
-    """Photos from which the task makes both classes."""
-    return [Source(name_in(folder, path), {path: (0, 1)}) for path in _headers(folder, skipped)]
+def list_photos(roots: Sequence[PathLike], skipped: Skipped) -> list[list[Source]]:
+    """Photos from which the task makes both classes: each folder's, and then the single files."""
+    files = {Path(root).absolute() for root in roots if Path(root).is_file()}
+    searches: list[tuple[PathLike, Sequence[Path]]] = [
+        (root, ()) for root in roots if not Path(root).is_file()
+    ]
+    if files:
+        common = os.path.commonpath([file.parent for file in files])
+        searches.append((common, sorted(files, key=lambda file: natural_order(file.as_posix()))))
+    return [
+        [Source(name_in(folder, path), {path: (0, 1)}) for path in _headers(folder, skipped, paths)]
+        for folder, paths in searches
+    ]
 
 
 def list_pairs(

@@ -28,15 +28,18 @@ def split_sources(groups: Sequence[Sequence[Source]], split: Split) -> dict[str,
         f"a split is three shares for train, validation and test, such as 75,10,15; got {split}",
     )
     parts: dict[str, list[Source]] = {part: [] for part in PARTS}
-    for scenes in _like_scenes(groups):
+    for scenes in _like_scenes(groups, fewest=int((shares > 0).sum())):
         ends = _counts(len(scenes), shares).cumsum()
         for part, start, end in zip(PARTS, [0, *ends], ends, strict=False):
             parts[part] += chain.from_iterable(scenes[start:end])
     return parts
 
 
-def _like_scenes(groups: Sequence[Sequence[Source]]) -> Iterable[list[list[Source]]]:
-    """Scenes with the same groups and classes. Cutting each kind alone gives every part some."""
+def _like_scenes(groups: Sequence[Sequence[Source]], fewest: int) -> Iterable[list[list[Source]]]:
+    """Scenes with the same groups and classes. Cutting each kind alone gives every part some.
+
+    Kinds of too few scenes for that are cut together with others of the same classes.
+    """
     scenes = defaultdict(list)
     kinds: dict[str, set[tuple[int, int]]] = defaultdict(set)
     for number, group in enumerate(groups):
@@ -47,7 +50,10 @@ def _like_scenes(groups: Sequence[Sequence[Source]]) -> Iterable[list[list[Sourc
     by_kind = defaultdict(list)
     for scene, sources in scenes.items():
         by_kind[frozenset(kinds[scene])].append(sources)
-    return by_kind.values()
+    pooled: dict[frozenset, list[list[Source]]] = defaultdict(list)
+    for kind, members in by_kind.items():
+        pooled[kind if len(members) >= fewest else frozenset(label for _, label in kind)] += members
+    return pooled.values()
 
 
 def _counts(total: int, shares: np.ndarray) -> np.ndarray:

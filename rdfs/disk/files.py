@@ -27,7 +27,8 @@ def check_writable(path: PathLike, *, force: bool) -> None:
     """Fail now, before the work, if `path` could not be written afterwards."""
     path = Path(path).absolute()
     require(not path.is_dir(), f"{path} is a folder; give a file name")
-    if path.exists() and not force:
+    # Resolved, as `new/../file` does not exist until the folder `new` has been made.
+    if os.path.lexists(os.path.realpath(path)) and not force:
         raise UsageError(f"{path} exists; choose another name, or replace it with --force")
     folder = next(parent for parent in path.parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
@@ -77,20 +78,24 @@ def _partial_name(path: Path, token: str) -> str:
     return f".{zlib.crc32(os.fsencode(path.name)):08x}-{token}.rdfs-partial"
 
 
-def write_text(path: PathLike, text: str, *, force: bool) -> None:
+def encode_text(text: str) -> bytes:
     # A file name need not be valid Unicode.
-    write_bytes(path, text.encode(errors="backslashreplace"), force=force)
+    return text.encode(errors="backslashreplace")
 
 
 def write_csv(path: PathLike, rows: Iterable[Mapping[str, Any]], *, force: bool) -> None:
-    """Write rows that share their keys. Text that a spreadsheet would run gets a leading `'`."""
+    write_bytes(path, encode_csv(rows), force=force)
+
+
+def encode_csv(rows: Iterable[Mapping[str, Any]]) -> bytes:
+    """Rows that share their keys. Text that a spreadsheet would run gets a leading `'`."""
     text = io.StringIO()
     writer = csv.writer(text)
     for number, row in enumerate(rows):
         if number == 0:
             writer.writerow(row)
         writer.writerow(_as_cell(value) for value in row.values())
-    write_text(path, text.getvalue(), force=force)
+    return encode_text(text.getvalue())
 
 
 def _as_cell(value: Any) -> Any:

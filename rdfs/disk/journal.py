@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rdfs.disk.files import writing
+from rdfs.disk.files import write_bytes, writing
 
 
 def read_journal(path: Path) -> dict[str, Any]:
     entries: dict[str, Any] = {}
-    with suppress(FileNotFoundError), path.open("rb") as lines:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), path.open("rb") as lines:
         for line in lines:
-            with suppress(ValueError):
+            with suppress(ValueError, TypeError):
                 entries |= json.loads(line)
     return entries
 
@@ -22,6 +22,10 @@ def extend_journal(path: Path, entries: Mapping[str, Any]) -> None:
     # The line break comes first, so that it also ends a line that was torn off.
     with writing(path), path.open("a") as file:
         file.write(f"\n{json.dumps(entries)}")
+
+
+def replace_journal(path: Path, entries: Mapping[str, Any]) -> None:
+    write_bytes(path, json.dumps(entries).encode(), force=True)
 
 
 def stamp(path: Path) -> str:

@@ -33,13 +33,16 @@ def write_tensors(
     force: bool,
     secret: bool = False,
 ) -> None:
+    write_bytes(path, encode_tensors(tensors, header), force=force, secret=secret)
+
+
+def encode_tensors(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> bytes:
     # Copies, as safetensors refuses tied weights and channels-last strides.
     plain = {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    data = safetensors.torch.save(plain, {"rdfs": to_json(header)})
-    write_bytes(path, data, force=force, secret=secret)
+    return safetensors.torch.save(plain, {"rdfs": to_json(header)})
 
 
 def read_tensors(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from rdfs.disk.text_files import read_text
 from rdfs.errors import InputError, UsageError, first_line, require
 from rdfs.imaging.finding import as_typed
 from rdfs.imaging.images import Pixels
+from rdfs.progress import log
 
 MOST_FACES = 64
 _COLUMNS = ("image", "x", "y", "width", "height")
@@ -64,9 +66,15 @@ class BoxList:
         boxes, text = defaultdict(list), read_text(path)
         try:
             require(text.strip(), "it is empty")
-            for row in _json_rows(text) if text.lstrip()[0] in "[{" else _csv_rows(text):
-                name, *box = (row[column] for column in _COLUMNS)
-                boxes[PureWindowsPath(as_typed(name.strip())).parts].append(Box.of(box))
+            rows = _json_rows(text) if text.lstrip()[0] in "[{" else _csv_rows(text)
+            for place, row in rows.items():
+                try:
+                    name, *box = (row[column] for column in _COLUMNS)
+                    file = PureWindowsPath(as_typed(name.strip()))
+                    require(file.suffix, f"{name!r} is not the name of an image with its suffix")
+                    boxes[file.parts].append(Box.of(box))
+                except (ValueError, TypeError, AttributeError) as error:
+                    raise ValueError(f"{place}: {first_line(error)}") from None
         except KeyError as error:
             raise InputError(
                 f"{path} lacks the column {error}: it needs {', '.join(_COLUMNS)}"
@@ -82,28 +90,48 @@ class BoxList:
         )
 
 
-def _json_rows(text: str) -> list[Mapping[str, Any]]:
+def _json_rows(text: str) -> dict[str, Mapping[str, Any]]:
+    """Each row under its place in the file."""
     data = json.loads(text)
     if isinstance(data, list):
-        return data
-    return [
-        dict(zip(_COLUMNS, (name, *Box.of(box)), strict=True))
-        for name in data
-        for box in data[name]
-    ]
+        return {f"entry {number}": row for number, row in enumerate(data, 1)}
+    rows: dict[str, Mapping[str, Any]] = {}
+    for name, boxes in data.items():
+        for number, box in enumerate(boxes, 1):
+            place = f"box {number} of {name}"
+            require(isinstance(box, str | list), f"{place} is not a list of four numbers")
+            values = re.split(r"[,\s]+", box.strip()) if isinstance(box, str) else box
+            require(len(values) == 4, f"{place} is not a list of four numbers")
+            rows[place] = dict(zip(_COLUMNS, (name, *values), strict=True))
+    return rows
 
 
-def _csv_rows(text: str) -> list[Mapping[str, Any]]:
+def _csv_rows(text: str) -> dict[str, Mapping[str, Any]]:
     # A title, or Excel's "sep=;", may stand above the header.
-    if start := re.search(r"^(?=.*\bimage\b).*\bx\b", text, re.I | re.M):
-        text = text[start.start() :]
+    start = re.search(r"^(?=.*\bimage\b).*\bx\b", text, re.I | re.M)
+    above, text = (text[: start.start()], text[start.start() :]) if start else ("", text)
     # Spreadsheets separate by commas, semicolons or tabs, depending on the country.
     separator = max(",;\t", key=text.partition("\n")[0].count)
-    header, *lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    names = [name.strip().casefold() for name in header]
-    rows = [dict(zip(names, line, strict=False)) for line in lines if "".join(line).strip()]
-    cells = [row.get(column, "").strip() for row in rows for column in _COLUMNS[1:]]
-    marked = [cell for cell in cells if re.search("[.,]", cell)]
-    if marked and all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", cell) for cell in marked):
-        raise ValueError(f"{marked[0]} may be thousands or a fraction; write plain whole numbers")
-    return [*rows]
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    names, skipped = [name.strip().casefold() for name in next(reader)], above.count("\n")
+    rows: dict[str, Mapping[str, Any]] = {
+        f"line {skipped + reader.line_num}": dict(zip(names, chain(line, repeat("")), strict=False))
+        for line in reader
+        if "".join(line).strip()
+    }
+    # A spreadsheet's last row may be a total, in any language. It names no file.
+    if len(rows) > 1 and "." not in rows[last := next(reversed(rows))].get("image", "."):
+        log.warning("passing over %s of the face boxes, which names no image file", last)
+        del rows[last]
+    marked = [
+        (place, cell)
+        for place, row in rows.items()
+        for column in _COLUMNS[1:]
+        if re.search("[.,]", cell := row.get(column, "").strip())
+    ]
+    if marked and all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", cell) for _, cell in marked):
+        place, cell = marked[0]
+        raise ValueError(
+            f"{place}: {cell} may be thousands or a fraction; write plain whole numbers"
+        )
+    return rows

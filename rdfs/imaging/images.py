@@ -1,32 +1,25 @@
 """Reads and writes image files. Every class of image passes through the same decoder."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import io
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from rdfs.disk.files import PathLike, write_bytes
-from rdfs.errors import InputError, first_line, require
-from rdfs.imaging.finding import RAW_SUFFIXES
+from rdfs.errors import InputError, require
+from rdfs.imaging import depth
+from rdfs.imaging.decoding import decode_upright, opened
 
 Pixels = NDArray[np.uint8]
 
-MAX_PIXELS = 400_000_000
 _PIXELS_AT_ONCE = 200_000_000
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP", "GIF", "JPEG2000", "HEIF", "AVIF")
-_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
-_RAW = "it is a camera raw file; develop it to TIFF or PNG first"
-
-pillow_heif.register_heif_opener()
-# Pillow's own limit would refuse 200-megapixel phone photos.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+_WHITE_16 = 2**16 - 1
 
 
 @dataclass(frozen=True, order=True)
@@ -45,17 +38,32 @@ def read_image(path: PathLike, *, colour: bool = False) -> Pixels:
 
     With `colour`, an image that has colour comes as RGB, H×W×3.
     """
-    with _opened(path) as image:
-        image.load()
-        # Once parsed, the EXIF block must go: Pillow would write it anew, and fail on odd tags.
-        image.getexif()
-        image.info.pop("exif", None)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            return _to_eight_bits(image)
+    with opened(path) as header:
+        image = decode_upright(header, path)
+        if depth.is_deep_grey(image):
+            values, white = depth.deep_grey(image, header)
+            return _scaled(values, depth.real_white(values, white, header))
         image.info.pop("transparency", None)
         has_colour = Image.getmodebase(image.mode) != "L"
-        return np.array(image.convert("RGB" if colour and has_colour else "L"))
+        pixels = np.array(image.convert("RGB" if colour and has_colour else "L"))
+        if (
+            pixels.max() <= depth.DARK
+            and (rgb := _rescaled_colour(path, image, header)) is not None
+        ):
+            return rgb if colour else to_grey(rgb)
+        return pixels
+
+
+def _rescaled_colour(path: PathLike, image: Image.Image, header: Image.Image) -> Pixels | None:
+    """The RGB pixels of a 16-bit colour file that holds fewer bits."""
+    if (values := depth.deep_colour(path, image, header)) is None:
+        return None
+    white = depth.real_white(values[..., :3], _WHITE_16, header)
+    return None if white == _WHITE_16 else _scaled(values[..., :3], white)
+
+
+def _scaled(values: np.ndarray, white: int) -> Pixels:
+    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
 
 
 def to_grey(pixels: Pixels) -> Pixels:
@@ -67,14 +75,14 @@ def memory_share(*paths: Path) -> float:
     """The files' share of the pixels that may be decoded at once."""
     pixels = 0
     for path in paths:
-        with suppress(InputError), _opened(path) as image:
+        with suppress(InputError), opened(path) as image:
             pixels += image.width * image.height
     return pixels / _PIXELS_AT_ONCE
 
 
 def read_compression(path: PathLike) -> Compression:
     """From the header alone."""
-    with _opened(path) as image:
+    with opened(path) as image:
         if tables := getattr(image, "quantization", None):
             return Compression("JPEG", float(np.mean(tables[min(tables)])))
         if image.info.get("compression") in ("jpeg", "tiff_jpeg"):
@@ -83,42 +91,21 @@ def read_compression(path: PathLike) -> Compression:
         return Compression(str(image.format)) if lossy else Compression()
 
 
-@contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
-    try:
-        if RAW_SUFFIXES.fullmatch(Path(path).suffix):
-            raise ValueError(_RAW)
-        # Given a name, Pillow maps the file, and scrambles a grey TIFF that is stored on its side.
-        with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(_TOO_LARGE)
-            if getattr(image, "tag_v2", {}).get(ExifTags.Base.NewSubfileType, 0) & 1:
-                raise ValueError(f"its first image is only a thumbnail, so probably {_RAW}")
-            yield image
-    except UnidentifiedImageError:
-        raise InputError(
-            f"cannot read {path}: it is not an image, or has pixels that are not supported, "
-            "such as floating-point colour or CMYK with alpha; save it as an 8- or 16-bit PNG"
-        ) from None
-    except Image.DecompressionBombError:
-        raise InputError(f"cannot read {path}: {_TOO_LARGE}") from None
-    # On a damaged file, the decoders raise errors of every kind.
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise InputError(f"cannot read {path}: {cause}") from error
-
-
-def _to_eight_bits(image: Image.Image) -> Pixels:
-    values = np.asarray(image)
-    tags = getattr(image, "tag_v2", {})
-    (bits, *_) = tags.get(ExifTags.Base.BitsPerSample, (16,))
-    white = 1 if image.mode == "F" else 2 ** min(bits, 16) - 1
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its values run from {values.min()} to {values.max()}, not 0 to {white}")
-    # In a TIFF, zero may be white. Pillow inverts only images of up to 8 bits.
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
-        values = white - values
-    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+def copy_as_png(path: PathLike) -> bytes:
+    """A PNG file with the pixels of this one, upright, and with their alpha and their 16 bits."""
+    with opened(path) as header:
+        if header.format == "PNG":
+            return Path(path).read_bytes()
+        image = decode_upright(header, path)
+        if depth.is_deep_grey(image):
+            values, white = depth.deep_grey(image, header)
+            return _png(np.rint(values * (_WHITE_16 / white)).astype(np.uint16))
+        if (colours := depth.deep_colour(path, image, header)) is not None:
+            return _png(colours)
+        mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+        image = image.convert(mode + "A" * image.has_transparency_data)
+        image.save(file := io.BytesIO(), "PNG", compress_level=1, icc_profile=None)
+        return file.getvalue()
 
 
 def encode_png(pixels: Pixels) -> bytes:
@@ -129,8 +116,15 @@ def encode_png(pixels: Pixels) -> bytes:
         and pixels.shape[2:] in ((), (3,)),
         f"a PNG is made of uint8 H×W or H×W×3, not {pixels.dtype} of shape {pixels.shape}",
     )
-    # Three times as fast as Pillow's encoder.
-    stored = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    return _png(pixels)
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    # OpenCV's encoder is three times as fast as Pillow's, and writes 16-bit colour.
+    stored = pixels
+    if pixels.ndim == 3:
+        order = cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA
+        stored = cv2.cvtColor(pixels, order)
     succeeded, encoded = cv2.imencode(".png", stored)
     if not succeeded:
         raise InputError(f"an image of {pixels.shape[1]}×{pixels.shape[0]} does not fit a PNG file")

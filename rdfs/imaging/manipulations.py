@@ -11,7 +11,8 @@ from PIL import Image
 
 from rdfs.errors import require
 from rdfs.imaging import embedders
-from rdfs.imaging.images import MAX_PIXELS, Pixels
+from rdfs.imaging.decoding import MAX_PIXELS
+from rdfs.imaging.images import Pixels
 
 
 @dataclass(frozen=True)

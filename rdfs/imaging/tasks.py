@@ -19,6 +19,9 @@ from rdfs.plugins import import_reference, is_reference
 ImageFunction = Callable[[Pixels], np.ndarray]
 OperationLike = str | ImageFunction | Sequence[str | ImageFunction] | None
 
+# The task of folders that are the classes already.
+GIVEN = "given"
+
 # Images are loaded on several threads, which a user's function need not expect.
 _user_code = threading.Lock()
 

@@ -1,23 +1,27 @@
 """Attacks a folder of image files, and writes PNG files and a table."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from rdfs.attacks import Attack
-from rdfs.disk.files import PathLike, write_csv
-from rdfs.disk.steps import identity_of
+from rdfs.disk.files import PathLike, encode_csv
 from rdfs.disk.tensor_files import fingerprint
 from rdfs.errors import InputError, look_up
 from rdfs.imaging.finding import find_images, name_in
-from rdfs.imaging.images import Pixels, image_hash, to_grey
+from rdfs.imaging.images import Pixels, copy_as_png, encode_png, image_hash, to_grey
+from rdfs.imaging.scenes import group_scenes, signature_of
 from rdfs.imaging.tasks import Task, recorded
 from rdfs.imaging.tiling import least_side
 from rdfs.models import Detector
+from rdfs.models.identity import description_of, identity_of
 from rdfs.photos.attacking import attack_photos
-from rdfs.photos.detection import detect
 from rdfs.photos.folders import Row, png_outputs, read_ahead
+from rdfs.photos.verdict import CLASS_NAMES
 from rdfs.progress import log, progress
 from rdfs.rates import Rate, rate
 from rdfs.transferability import DIRECTIONS
@@ -35,6 +39,7 @@ _COLUMNS = (
     "survival",
     "verdict",
     "error",
+    "before",
 )
 
 
@@ -58,6 +63,11 @@ class AttackedFiles:
                 f"{already} images had the wanted verdict already, and are copied unchanged; "
                 "to manipulate pristine photos first, pass --manipulate"
             )
+        if undecided := sum(row["before"] == "undecided" for row in self.files):
+            lines.append(
+                f"{undecided} images were undecided, so they are not counted and are copied "
+                "unchanged; rdfs detect gives the reasons"
+            )
         return "\n".join(lines) or "no image could be attacked"
 
 
@@ -70,6 +80,7 @@ def attack_files(
     direction: str = "hide",
     manipulate: bool = False,
     force: bool = False,
+    inputs: Iterable[PathLike] = (),
 ) -> AttackedFiles:
     """With `manipulate`, each image is first made grey and given the detector's own task."""
     info, label = detector.info, look_up("direction", direction, DIRECTIONS)
@@ -80,9 +91,10 @@ def attack_files(
         else None
     )
     names = {path: name_in(images, path) for path in find_images(images)}
-    run = fingerprint(identity_of(detector), Path(images).resolve(), attack, direction, manipulate)
-    with png_outputs(names, out, run, force=force, also=[out / "attack.csv"]) as outputs:
-        rows = {path: outputs.finished(path) for path in outputs.paths}
+    job = (description_of(attack), direction, manipulate)
+    run = fingerprint(identity_of(detector), Path(images).resolve(), *job)
+    with png_outputs(names, out, run, force=force, also=["attack.csv"], inputs=inputs) as outputs:
+        rows = {path: outputs.finished(path) for path in names}
         todo = [path for path, row in rows.items() if row is None]
         group: dict[Path, Pixels] = {}
         photos = read_ahead(todo, colour=not task)
@@ -99,26 +111,19 @@ def attack_files(
             else:
                 group[path] = pixels
             if group and (path == todo[-1] or sum(p.size for p in group.values()) >= _GROUP_PIXELS):
-                outputs.write(done := _attacked(detector, group, attack, direction))
-                rows |= {each: row for each, (_, row) in done.items()}
+                outcomes = attack_photos(detector, [*group.values()], attack, direction=direction)
+                for source, outcome in zip(group, outcomes, strict=True):
+                    unchanged = outcome.psnr == math.inf and not task
+                    png = copy_as_png(source) if unchanged else encode_png(outcome.pixels)
+                    row = {key: value for key, value in vars(outcome).items() if key in _COLUMNS}
+                    rows[source] = row = row | {"signature": signature_of(to_grey(group[source]))}
+                    outputs.write(source, png, row)
                 group.clear()
-        table = [_complete(path, outputs.paths[path], row or {}) for path, row in rows.items()]
-        write_csv(out / "attack.csv", table, force=True)
-    return _summary(table)
-
-
-def _attacked(
-    detector: Detector, photos: dict[Path, Pixels], attack: Attack, direction: str
-) -> dict[Path, tuple[Pixels, Row]]:
-    outcomes = attack_photos(detector, list(photos.values()), attack, direction=direction)
-    return {
-        path: (
-            outcome.pixels,
-            {key: value for key, value in vars(outcome).items() if key in _COLUMNS}
-            | {"verdict": detect(detector, to_grey(outcome.pixels)).verdict},
-        )
-        for path, outcome in zip(photos, outcomes, strict=True)
-    }
+        done = [row or {} for row in rows.values()]
+        table = [_complete(path, outputs.path_of(path), rows[path] or {}) for path in rows]
+        outputs.folder.write("attack.csv", encode_csv(table))
+    scenes = group_scenes([row.get("signature", "") for row in done])
+    return _summary(table, scenes, CLASS_NAMES[label])
 
 
 def _failed(error: InputError) -> Row:
@@ -127,11 +132,12 @@ def _failed(error: InputError) -> Row:
 
 
 def _complete(image: Path, output: Path, row: Row) -> Row:
-    return dict.fromkeys(_COLUMNS) | {"path": str(image), "output": str(output)} | row
+    paths = {"path": str(image), "output": str(output)}
+    return {column: (paths | row).get(column) for column in _COLUMNS}
 
 
-def _summary(rows: list[Row]) -> AttackedFiles:
-    counted = [row["misclassified"] is False for row in rows]
-    success = rate([bool(row["success"]) for row in rows], range(len(rows)), counted)
+def _summary(rows: list[Row], scenes: np.ndarray, truth: str) -> AttackedFiles:
+    counted = [row["before"] == truth for row in rows]
+    success = rate([bool(row["success"]) for row in rows], scenes, counted)
     qualities = [row["psnr"] for row in rows if row["success"]]
     return AttackedFiles(success, median(qualities) if qualities else math.nan, rows)

@@ -1,5 +1,7 @@
 """Sets a detector's rules for whole photos, on validation images."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -40,20 +42,24 @@ def calibrate(detector: Detector, validation: Patches, scores: Tensor) -> WholeI
     bounds = np.quantile(changed, _MISSES)
     low = min(0.0, float(np.clip(np.quantile(clean, 1 - _PRISTINE_UNDECIDED), *bounds)))
 
-    def after_jpeg(images: list[Tensor], quality: int) -> np.ndarray:
+    rules = WholeImage(low, high, lowest_jpeg_quality=100)
+
+    def wrong_after_jpeg(images: list[Tensor], label: int, quality: int) -> float:
         # A patch holds whole JPEG blocks, so compressing it equals compressing its photo.
         chosen = [images[index] for index in spread(len(images), _TRIAL_IMAGES)]
         samples = [rows[spread(len(rows), _TRIAL_PATCHES)] for rows in chosen]
-        each = score(detector, compressed(validation.images[torch.cat(samples)], quality))
-        return np.array([pool(votes) for votes in each.split([len(rows) for rows in samples])])
+        votes = score(detector, compressed(validation.images[torch.cat(samples)], quality))
+        by_image = votes.split([len(rows) for rows in samples])
+        return float(np.mean([rules.label_of(pool(some)) == 1 - label for some in by_image]))
 
-    lowest = 100
     for quality in _QUALITIES:
-        framed = np.mean(after_jpeg(pristine, quality) > high)
-        if framed > _MOST_FRAMED or np.mean(after_jpeg(manipulated, quality) <= low) > _MOST_MISSED:
+        if (
+            wrong_after_jpeg(pristine, 0, quality) > _MOST_FRAMED
+            or wrong_after_jpeg(manipulated, 1, quality) > _MOST_MISSED
+        ):
             break
-        lowest = quality
-    return WholeImage(low, high, lowest)
+        rules = replace(rules, lowest_jpeg_quality=quality)
+    return rules
 
 
 def _images(patches: Patches, voting: Tensor, label: int, fewest: int) -> list[Tensor]:

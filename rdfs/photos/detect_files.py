@@ -1,18 +1,19 @@
 """Judges the images in files and folders, and writes their heat maps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from rdfs.disk.files import PathLike
-from rdfs.disk.steps import identity_of
 from rdfs.disk.tensor_files import fingerprint
 from rdfs.errors import InputError, require
 from rdfs.imaging.boxes import BoxList
+from rdfs.imaging.depth import UnknownDepthError
 from rdfs.imaging.finding import find_images, name_in
-from rdfs.imaging.images import Pixels
+from rdfs.imaging.images import Pixels, encode_png
 from rdfs.models import Detector
+from rdfs.models.identity import identity_of
 from rdfs.photos.detection import NO_FACES, Faces, detect, heatmap
 from rdfs.photos.face_splicing import LitFaces
 from rdfs.photos.folders import PngOutputs, png_outputs, read_ahead
@@ -27,6 +28,7 @@ def detect_files(
     heatmaps: Path | None = None,
     faces: BoxList | Faces = None,
     force: bool = False,
+    inputs: Iterable[PathLike] = (),
 ) -> Iterator[tuple[Path, Detection | InputError]]:
     """Each image under the given files and folders, with its verdict or why it has none."""
     require(faces is None or detector.judges_faces, NO_FACES)
@@ -42,11 +44,12 @@ def detect_files(
             run = fingerprint(
                 identity_of(detector), [Path(each).resolve() for each in roots], faces
             )
-            maps = held.enter_context(png_outputs(names, heatmaps, run, force=force))
-        paths = maps.paths if maps else names
-        images = read_ahead(paths, colour=detector.judges_faces)
-        for path, pixels in progress(images, "detecting", "image", total=len(paths)):
-            if isinstance(pixels, InputError):
+            maps = held.enter_context(png_outputs(names, heatmaps, run, force=force, inputs=inputs))
+        images = read_ahead(names, colour=detector.judges_faces)
+        for path, pixels in progress(images, "detecting", "image", total=len(names)):
+            if isinstance(pixels, UnknownDepthError):
+                yield path, Detection("undecided", reason=pixels.reason)
+            elif isinstance(pixels, InputError):
                 yield path, pixels
             else:
                 boxes = faces.of(path) if isinstance(faces, BoxList) else faces
@@ -69,5 +72,5 @@ def _judged(
     else:
         outcome, draw = detect(detector, pixels), partial(heatmap, detector, pixels)
     if maps and maps.finished(path) is None:
-        maps.write({path: (draw(), {})})
+        maps.write(path, encode_png(draw()), {})
     return outcome

@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rdfs.disk.files import PathLike
 from rdfs.errors import require
+from rdfs.imaging.depth import UnknownDepthError
 from rdfs.imaging.images import Pixels, read_image
 from rdfs.imaging.tiling import WHOLE, cut, grid, least_side, patch_shape, spread
-from rdfs.models import Detector
+from rdfs.models import Detector, wrap
 from rdfs.photos.evidence import can_vote, fewest_votes, pool
 from rdfs.photos.face_splicing import LitFaces
 from rdfs.photos.heatmap import overlay, score_map
 from rdfs.photos.jpeg_quality import jpeg_quality
-from rdfs.photos.verdict import Detection
+from rdfs.photos.verdict import CLASS_NAMES, Detection
 from rdfs.scoring import score
 
 _MOST_VOTES = 1024
@@ -27,30 +29,37 @@ NO_FACES = "face boxes are for an illuminant-knn detector"
 Faces = Sequence[Sequence[float] | str] | None
 
 
-def detect(detector: Detector, image: PathLike | Pixels, faces: Faces = None) -> Detection:
+def detect(detector: nn.Module, image: PathLike | Pixels, faces: Faces = None) -> Detection:
     """Judge a whole photo, given as a file or as grey uint8 H×W.
 
     A detector of faces takes RGB H×W×3, and `faces` as (x, y, width, height) if they are known.
     """
-    if detector.judges_faces:
-        return _lit(image, faces).judged(detector)
-    require(faces is None, NO_FACES)
-    pixels, size = grey_pixels(image), detector.info.patch_size
+    detector = wrap(detector)
+    try:
+        if detector.judges_faces:
+            return _lit(image, faces).judged(detector)
+        require(faces is None, NO_FACES)
+        return judge(detector, grey_pixels(image))[0]
+    except UnknownDepthError as error:
+        return Detection("undecided", reason=error.reason)
+
+
+def judge(detector: Detector, pixels: Pixels) -> tuple[Detection, Tensor]:
+    """The verdict on a grey photo, and the votes that it rests on. No other code gives one."""
+    size, rules = detector.info.patch_size, detector.info.whole_image
     patches = grid_patches(pixels, size)
     voters = patches[can_vote(patches)]
-    scores = score(detector, voters[spread(len(voters), _MOST_VOTES)]) if len(voters) else None
-    votes = (
-        () if scores is None else (pool(scores), (scores > 0).float().mean().item(), len(scores))
-    )
-
-    rules = detector.info.whole_image
+    scores, votes = torch.empty(0), tuple[Any, ...]()
+    if len(voters):
+        scores = score(detector, voters[spread(len(voters), _MOST_VOTES)])
+        votes = (pool(scores), (scores > 0).float().mean().item(), len(scores))
     if len(patches) < fewest_votes(size):
         square = f"{least_side(size)}×{least_side(size)}"
         needed = (
             f"{square} pixels" if size == WHOLE else f"{fewest_votes(size)} patches of {square}"
         )
         reason = f"too small: it needs {needed}"
-    elif scores is None or len(scores) < fewest_votes(size):
+    elif len(scores) < fewest_votes(size):
         reason = "flat or saturated: too little of it carries evidence"
     elif (quality := jpeg_quality(pixels)) < rules.lowest_jpeg_quality - _QUALITY_TOLERANCE:
         reason = (
@@ -63,15 +72,16 @@ def detect(detector: Detector, image: PathLike | Pixels, faces: Faces = None) ->
             f"and {rules.manipulated_above:+.2f}"
         )
     else:
-        return Detection("manipulated" if label else "pristine", *votes)
-    return Detection("undecided", *votes, reason=reason)  # type: ignore[misc]
+        return Detection(CLASS_NAMES[label], *votes), scores
+    return Detection("undecided", *votes, reason=reason), scores  # type: ignore[misc]
 
 
-def heatmap(detector: Detector, image: PathLike | Pixels, faces: Faces = None) -> Pixels:
+def heatmap(detector: nn.Module, image: PathLike | Pixels, faces: Faces = None) -> Pixels:
     """The photo as RGB: red where it looks manipulated, blue where pristine, grey where flat.
 
     A detector of faces shows the illuminant map, the boxes, and the odd pair in red.
     """
+    detector = wrap(detector)
     if detector.judges_faces:
         lit = _lit(image, faces)
         return lit.picture(lit.judged(detector))

@@ -1,12 +1,14 @@
 """The pairs of faces in a DSO-1 style folder, as a data set of whole images."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from rdfs.data import Dataset, Patches
 from rdfs.data.layouts import is_mask, labelled_groups
+from rdfs.data.scenes import keep_scenes_together, scenes_of
 from rdfs.data.sources import Source
 from rdfs.data.split import DEFAULT_SPLIT, PARTS, Split, split_sources
 from rdfs.disk.files import PathLike
@@ -14,11 +16,18 @@ from rdfs.errors import InputError, UsageError
 from rdfs.imaging.boxes import BoxList
 from rdfs.imaging.finding import find_images, name_in
 from rdfs.imaging.images import Pixels, image_hash, read_image, to_grey
+from rdfs.imaging.scenes import signature_of
 from rdfs.imaging.tasks import Task
 from rdfs.imaging.tiling import WHOLE
 from rdfs.imaging.whole_images import WholeImages
 from rdfs.photos.face_splicing import LitFaces
 from rdfs.progress import progress
+
+
+class _Photo(NamedTuple):
+    hash: str
+    signature: str
+    pairs: list[tuple[Pixels, int]]  # each with its label
 
 
 class FacePairDataset(Dataset):
@@ -51,37 +60,50 @@ class FacePairDataset(Dataset):
             for (label, _), paths in groups.items()
             for path in paths
         ]
+        self.files = files
+        self._photos: dict[str, _Photo] = {}
         parts = split_sources([sources], split)
-        self.whole_train, self.validation, self.test = (self._part(n, parts[n]) for n in PARTS)
+        parts = {part: self._read(part, parts[part]) for part in PARTS}
+        scenes = scenes_of({name: [photo.signature] for name, photo in self._photos.items()})
+        parts = keep_scenes_together(parts, scenes, split, self.skipped)
+        self.whole_train, self.validation, self.test = (
+            self._part(part, [source.name for source in parts[part]], scenes) for part in PARTS
+        )
 
-    def _part(self, part: str, sources: list[Source]) -> Patches:
-        rows: list[tuple[Pixels, int, str, str]] = []
+    def _read(self, part: str, sources: list[Source]) -> list[Source]:
+        """Cuts the photos' pairs of faces. Returns the photos that have any."""
+        known = {photo.hash for photo in self._photos.values()}
         for source in progress(sources, f"reading {part} images", "image"):
             ((path, (label,)),) = source.files.items()
             try:
-                photo = read_image(path, colour=True)
-                hashed, lit = image_hash(to_grey(photo)), LitFaces(photo, self._boxes.of(path))
-                if any(hashed in each for each in self.hashes.values()):
+                pixels = read_image(path, colour=True)
+                grey, lit = to_grey(pixels), LitFaces(pixels, self._boxes.of(path))
+                if (hashed := image_hash(grey)) in known:
                     self.skipped.unusable(path, "it is a duplicate")
                 elif lit.is_grey or len(lit.boxes) < 2:
                     self.skipped.unusable(path, "it is grey, or has fewer than two faces")
                 else:
                     sides = self._sides(path, lit) if label else [0] * len(lit.boxes)
-                    rows += [
-                        (x, int(sides[a] != sides[b]), source.name, hashed)
-                        for (a, b), x in lit.pairs()
-                    ]
-                    self.hashes[part].append(hashed)
+                    pairs = [(pair, int(sides[a] != sides[b])) for (a, b), pair in lit.pairs()]
+                    self._photos[source.name] = _Photo(hashed, signature_of(grey), pairs)
+                    known.add(hashed)
             except (InputError, UsageError) as error:
                 self.skipped.failed(path, InputError(f"{path}: {error}"))
-        pairs, labels, names, hashes = zip(*rows, strict=True) if rows else [()] * 4
+        return [source for source in sources if source.name in self._photos]
+
+    def _part(self, part: str, names: list[str], scenes: dict[str, str]) -> Patches:
+        photos = [self._photos[name] for name in names]
+        self.add_files(part, [p.hash for p in photos], [p.signature for p in photos])
+        pairs = [pair for photo in photos for pair in photo.pairs]
+        counts = np.array([len(photo.pairs) for photo in photos], np.int64)
         return Patches(
-            WholeImages.of(map(torch.from_numpy, pairs)),
-            torch.tensor(labels, dtype=torch.int64),
-            torch.zeros(len(rows), 2, dtype=torch.int64),
-            torch.arange(len(rows)),
-            np.array(names, dtype=str),
-            np.array(hashes, dtype=str),
+            WholeImages.of(torch.from_numpy(image) for image, _ in pairs),
+            torch.tensor([label for _, label in pairs], dtype=torch.int64),
+            torch.zeros(len(pairs), 2, dtype=torch.int64),
+            torch.arange(len(pairs)),
+            np.array(names, str).repeat(counts),
+            np.array([photo.hash for photo in photos], str).repeat(counts),
+            np.array([scenes[name] for name in names], str).repeat(counts),
         )
 
     def _sides(self, path: Path, lit: LitFaces) -> list[int]:

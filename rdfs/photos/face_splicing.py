@@ -15,7 +15,7 @@ from rdfs.imaging.images import Pixels
 from rdfs.models import Detector
 from rdfs.models.classical.face_pairs import pair_image
 from rdfs.models.classical.illuminant import illuminant_map
-from rdfs.photos.verdict import Detection
+from rdfs.photos.verdict import CLASS_NAMES, Detection
 from rdfs.scoring import score
 
 _PLAIN, _ODD = (255, 255, 255), (255, 0, 0)
@@ -59,13 +59,14 @@ class LitFaces:
         numbers, images = zip(*self.pairs(), strict=True)
         scores = score(detector, torch.from_numpy(np.stack(images))[:, None])
         highest, (first, second) = scores.max().item(), numbers[int(scores.argmax())]
+        label = int(highest > 0)
         return FaceDetection(
-            "manipulated" if highest > 0 else "pristine",
+            CLASS_NAMES[label],
             highest,
             (scores > 0).float().mean().item(),
             len(scores),
             faces=self.boxes,
-            odd_pair=(first + 1, second + 1) if highest > 0 else None,
+            odd_pair=(first + 1, second + 1) if label else None,
         )
 
     def picture(self, detection: FaceDetection) -> Pixels:

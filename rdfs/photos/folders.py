@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from rdfs.compute.parallel import parallel_map
+from rdfs.disk.files import PathLike
 from rdfs.disk.journal import extend_journal, read_journal, stamp
-from rdfs.disk.outputs import reserved, unfinished_outputs
+from rdfs.disk.outputs import OutputFolder, reserved
 from rdfs.errors import InputError
-from rdfs.imaging.images import Pixels, memory_share, read_image, write_png
+from rdfs.imaging.images import Pixels, memory_share, read_image
 
 Row = dict[str, Any]
 
@@ -30,37 +31,50 @@ def read_ahead(
 
 
 class PngOutputs:
-    """`paths` maps each input to its output. A row is kept with each output that is finished."""
+    """`names` maps each input to its output. A row is kept with each output that is finished."""
 
-    def __init__(self, paths: dict[Path, Path], journal: Path) -> None:
-        self.paths, self._journal, self._rows = paths, journal, read_journal(journal)
+    def __init__(self, names: dict[Path, str], folder: OutputFolder) -> None:
+        self.names, self.folder = names, folder
+        self._rows = read_journal(folder.state / "rows")
+
+    def path_of(self, image: Path) -> Path:
+        return self.folder.path / self.names[image]
 
     def finished(self, image: Path) -> Row | None:
         """Its row, if a run that was cut short wrote its output, and neither has changed."""
         return self._rows.get(self._key(image))
 
-    def write(self, outputs: Mapping[Path, tuple[Pixels, Row]]) -> None:
-        for image, (pixels, _) in outputs.items():
-            write_png(self.paths[image], pixels, force=True)
-        extend_journal(self._journal, {self._key(each): outputs[each][1] for each in outputs})
+    def write(self, image: Path, png: bytes, row: Row) -> None:
+        self.folder.write(self.names[image], png)
+        extend_journal(self.folder.state / "rows", {self._key(image): row})
 
     def _key(self, image: Path) -> str:
-        return f"{stamp(image)} {stamp(self.paths[image])}"
+        return f"{stamp(image)} {stamp(self.path_of(image))}"
 
 
 @contextmanager
 def png_outputs(
-    names: Mapping[Path, str], out: Path, run: str, *, force: bool, also: Sequence[Path] = ()
+    names: Mapping[Path, str],
+    out: Path,
+    run: str,
+    *,
+    force: bool,
+    also: Sequence[str] = (),
+    inputs: Iterable[PathLike] = (),
 ) -> Iterator[PngOutputs]:
-    """Reserves an output for each image, from its name within its folder, and the files `also`."""
-    # `out` may lie inside the folder of inputs.
-    own = unfinished_outputs(out, run)
-    paths = _png_paths({p: n for p, n in names.items() if not (own and p.resolve() in own)}, out)
-    with reserved(out, [*paths.values(), *also], run, force=force) as state:
-        yield PngOutputs(paths, state / "rows")
+    """Reserves an output for each image, from its name within its folder, and the files `also`.
+
+    Args:
+        inputs: the files that the run reads besides the images.
+    """
+    pngs = _png_names(names)
+    with reserved(
+        out, [*pngs.values(), *also], run, force=force, inputs=[*names, *inputs]
+    ) as folder:
+        yield PngOutputs(pngs, folder)
 
 
-def _png_paths(names: Mapping[Path, str], out: Path) -> dict[Path, Path]:
+def _png_names(names: Mapping[Path, str]) -> dict[Path, str]:
     plain = {path: Path(name).with_suffix(".png").as_posix() for path, name in names.items()}
     uses = Counter(name.casefold() for name in plain.values())
     outputs, taken = {}, {name for name, count in uses.items() if count == 1}
@@ -71,5 +85,5 @@ def _png_paths(names: Mapping[Path, str], out: Path) -> dict[Path, Path]:
                 copy += 1
                 name = f"{names[path]}-{copy}.png"
             taken.add(name.casefold())
-        outputs[path] = out / name
+        outputs[path] = name
     return outputs

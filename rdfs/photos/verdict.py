@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+CLASS_NAMES: tuple[Literal["pristine"], Literal["manipulated"]] = ("pristine", "manipulated")
+
 
 @dataclass(frozen=True)
 class Detection:

@@ -1,47 +1,46 @@
 """Puts an audit's files in their folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from rdfs.disk.files import check_writable, to_json, write_csv, write_text
-from rdfs.disk.outputs import unfinished_outputs
+from rdfs.disk.files import (
+    PathLike,
+    encode_csv,
+    encode_text,
+    to_json,
+)
+from rdfs.disk.outputs import OutputFolder
 from rdfs.report.figures import band, panels, shared_legend
 from rdfs.report.page import render
 from rdfs.report.rows import Row, distinct, flatten, where
 from rdfs.report.writer import save_figure
 
 AUDIT_FORMAT = 1
-_FILES = ("report.html", "results.json", "curves.csv", "curves.pdf", "curves.png")
+AUDIT_FILES = ("report.html", "results.json", "curves.csv", "curves.pdf", "curves.png")
 _AXES = {
     "hide": "manipulated patches still caught, %",
     "frame": "pristine patches still cleared, %",
 }
 
 
-def audit_files(folder: Path) -> list[Path]:
-    return [folder / name for name in _FILES]
-
-
-def check_audit_folder(folder: Path, *, force: bool) -> None:
+def check_audit_folder(folder: Path, inputs: Iterable[PathLike], *, force: bool) -> None:
     """An early check. Whether unfinished files are this run's shows once its data is read."""
-    unfinished = unfinished_outputs(folder)
-    for path in audit_files(folder):
-        check_writable(path, force=force or path.resolve() in unfinished)
+    OutputFolder(folder, None, force=force).check(AUDIT_FILES, inputs)
 
 
-def write_audit(results: dict[str, Any], folder: Path | None) -> dict[str, Any]:
+def write_audit(results: dict[str, Any], folder: OutputFolder | None) -> dict[str, Any]:
     """Write every file if there is a folder, and return what results.json holds."""
     text = to_json({"format": AUDIT_FORMAT, **results}, indent=1)
     if folder:
-        write_csv(folder / "curves.csv", map(flatten, results["curves"]), force=True)
-        picture = save_figure(_security_curves, results["curves"], folder / "curves")
+        folder.write("curves.csv", encode_csv(map(flatten, results["curves"])))
+        picture = save_figure(_security_curves, results["curves"], folder, "curves")
         page = render("audit.html", **results, picture=picture, captions=_AXES)
-        write_text(folder / "report.html", page, force=True)
-        write_text(folder / "results.json", text, force=True)
+        folder.write("report.html", encode_text(page))
+        folder.write("results.json", encode_text(text))
     return json.loads(text)
 
 

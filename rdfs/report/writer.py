@@ -3,19 +3,29 @@
 import io
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from rdfs.disk.files import safe_name, to_json, write_bytes, write_csv, write_text
+from rdfs.disk.files import (
+    encode_csv,
+    encode_text,
+    safe_name,
+    to_json,
+)
+from rdfs.disk.outputs import OutputFolder
 from rdfs.report import figures
 from rdfs.report.page import render_page
 from rdfs.report.rows import Row, distinct, flatten, where
 
 RESULTS_FORMAT = 1
+_TABLES = (
+    *("data", "clean", "roc", "attacks", "transfer", "feature_attacks"),
+    *("rdfs_clean", "rdfs_attacked", "clean_scores", "attack_scores", "rdfs_scores"),
+)
+_FIGURES = ("roc", "transfer", "margin", "rdfs-equal", "rdfs-own", "rdfs-errors")
 
 
 def write_report(
@@ -23,36 +33,49 @@ def write_report(
     tables: Mapping[str, list[Row]],
     samples: Mapping[str, list[Row]],
     examples: Sequence[Row],
-    folder: Path,
+    folder: OutputFolder,
 ) -> dict[str, Any]:
     """Write every file, and return what results.json holds."""
     files = []
     for name, rows in {**tables, **samples}.items():
         files.append(f"tables/{name}.csv")
-        write_csv(folder / files[-1], map(flatten, rows), force=True)
+        folder.write(files[-1], encode_csv(map(flatten, rows)))
     pictures, every_table = {}, defaultdict(list, tables)
     with matplotlib.rc_context(figures.STYLE):  # type: ignore[arg-type]
         for task in distinct(tables["data"], "task"):
             for kind, figure in _figures(every_table, task):
-                files.append(f"figures/{safe_name(task)}-{kind}.pdf")
+                files.append(_figure_name(task, kind))
                 encoded = _encoded(figure)
-                write_bytes(folder / files[-1], encoded["pdf"], force=True)
+                folder.write(files[-1], encoded["pdf"])
                 pictures[task, kind] = encoded["png"]
-    write_text(
-        folder / "report.html", render_page(about, every_table, examples, pictures), force=True
-    )
-    _remove_outdated(folder, files)
+    folder.write("report.html", encode_text(render_page(about, every_table, examples, pictures)))
+    # Tables and figures of an earlier run would pass for this one's.
+    for name in folder.names() - {*files}:
+        if name.startswith(("tables/", "figures/")):
+            folder.remove(name)
     text = to_json({"format": RESULTS_FORMAT, "about": about, **tables, "files": files}, indent=1)
-    write_text(folder / "results.json", text, force=True)
+    folder.write("results.json", encode_text(text))
     return json.loads(text)
 
 
-def save_figure(draw: Callable[[Sequence[Row]], Figure], rows: Sequence[Row], stem: Path) -> bytes:
+def report_files(tasks: Iterable[str]) -> list[str]:
+    """Every file that the report of these tasks may have."""
+    plots = [_figure_name(task, kind) for task in tasks for kind in _FIGURES]
+    return ["report.html", "results.json", *(f"tables/{name}.csv" for name in _TABLES), *plots]
+
+
+def _figure_name(task: str, kind: str) -> str:
+    return f"figures/{safe_name(task)}-{kind}.pdf"
+
+
+def save_figure(
+    draw: Callable[[Sequence[Row]], Figure], rows: Sequence[Row], folder: OutputFolder, stem: str
+) -> bytes:
     """Draw the rows in the report's style, as a PDF file and a PNG file. Returns the PNG."""
     with matplotlib.rc_context(figures.STYLE):  # type: ignore[arg-type]
         encoded = _encoded(draw(rows))
     for kind, data in encoded.items():
-        write_bytes(stem.with_suffix(f".{kind}"), data, force=True)
+        folder.write(f"{stem}.{kind}", data)
     return encoded["png"]
 
 
@@ -79,14 +102,3 @@ def _encoded(figure: Figure) -> dict[str, bytes]:
     figure.set_layout_engine("none")
     figure.savefig(png, format="png", dpi=130)
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
-
-
-def _remove_outdated(folder: Path, files: Sequence[str]) -> None:
-    """Tables and figures of an earlier run would pass for this one's."""
-    try:
-        earlier = json.loads((folder / "results.json").read_bytes())["files"]
-    except (OSError, ValueError, KeyError):
-        return
-    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.pdf")):
-        if path.relative_to(folder).as_posix() in {*earlier} - {*files}:
-            path.unlink()

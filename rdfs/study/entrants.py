@@ -9,11 +9,12 @@ import torch
 
 from rdfs import checkpoints, models
 from rdfs.data import Dataset
-from rdfs.disk.steps import Steps, identity_of
+from rdfs.disk.steps import Steps
 from rdfs.errors import look_up, require
 from rdfs.imaging.tasks import covers
 from rdfs.imaging.tiling import WHOLE
 from rdfs.models import Detector
+from rdfs.models.identity import identity_of
 from rdfs.models.info import CUSTOM
 from rdfs.progress import log
 from rdfs.study.settings import Study, entry_table, task_name
@@ -31,6 +32,7 @@ class Entrant:
     task: str
     detector: Detector
     training: dict[str, Any] | None = None
+    file: Path | None = None
 
 
 def to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[Entrant]:
@@ -72,12 +74,14 @@ def ready_made(entry: Any, study: Study, tasks_of: dict[str, list[str]], base: P
         look_up(
             "key of a detector", key, dict.fromkeys(("name", "label", "images", "task", "model"))
         )
+    file = None
     if isinstance(name, torch.nn.Module):
         detector = models.wrap(name, patch_size=study.patch_size)
         label = label or detector.info.architecture
     else:
         is_file = name not in checkpoints.files() and (Path(name).suffix or (base / name).exists())
-        detector = models.load(base / name if is_file else name, model=table.get("model"))
+        file = base / name if is_file else None
+        detector = models.load(file or name, model=table.get("model"))
         label = label or Path(name).stem
     images = table.get("images", next(iter(tasks_of)))
     tasks = look_up("image set", images, tasks_of)
@@ -94,7 +98,7 @@ def ready_made(entry: Any, study: Study, tasks_of: dict[str, list[str]], base: P
         size in (WHOLE, study.patch_size),
         f"{label} takes patches of {size}; set patch_size = {size}",
     )
-    return Entrant(label, images, task, detector)
+    return Entrant(label, images, task, detector, file=file)
 
 
 def trained(entrant: Entrant, data: Dataset, steps: Steps, device: torch.device) -> Detector:

@@ -80,7 +80,7 @@ def measure_transfer(
             target_score_before=before,
             target_score_after=after,
         )
-    if result.success.any():
+    if result.success.any() and not attacked.is_secret:
         # The success of median PSNR, so that the example is typical and not the best.
         rows = result.success.nonzero()[:, 0]
         row = rows[result.psnr[rows].argsort()[len(rows) // 2]]

@@ -11,13 +11,13 @@ from rdfs.attacks import Attack, FeatureDescent, margin_for
 from rdfs.attacks.registry import FEATURES
 from rdfs.errors import UsageError, look_up, require
 from rdfs.imaging.finding import find_images
-from rdfs.imaging.tasks import parse_operation
+from rdfs.imaging.tasks import GIVEN, parse_operation
 from rdfs.keys import check_selection
 from rdfs.models import Detector
 from rdfs.selection import feature_count
 from rdfs.settings import build
 from rdfs.study.entrants import Entrant, ready_made, to_train
-from rdfs.study.settings import GIVEN, ImageSet, Study, entry_table, task_name
+from rdfs.study.settings import ImageSet, Study, entry_table, task_name
 from rdfs.training.recipes import AnyHeadRecipe, head_recipe
 from rdfs.transferability import NO_ATTACK_ON_FACES
 
@@ -48,12 +48,15 @@ class Plan:
     entrants: list[Entrant]
     trials: list[Trial]
     feature_trials: list[FeatureTrial]
+    inputs: list[
+        Path
+    ]  # Files that the study reads, and that have the suffix of one that it writes.
 
 
 def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
     for each in sets.values():
         for folder in filter(None, (each.path, each.pristine, each.manipulated)):
-            find_images(folder)
+            find_images(folder, quiet=True)
     parse_operation(study.first), parse_operation(study.then)
     _require_distinct("task", map(task_name, study.tasks))
     tasks = {task_name(task): task for task in study.tasks}
@@ -95,7 +98,9 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
         len(of_faces) == 1, "illuminant-knn judges pairs of faces, so it needs a study to itself"
     )
     require(not (on_pixels and any(of_faces)), NO_ATTACK_ON_FACES)
-    return Plan(study, sets, tasks | {GIVEN: None}, entrants, on_pixels, on_features)
+    files = [entrant.file for entrant in entrants] + [images.faces for images in sets.values()]
+    inputs = [file for file in files if file]
+    return Plan(study, sets, tasks | {GIVEN: None}, entrants, on_pixels, on_features, inputs)
 
 
 def study_head_recipe(detector: Detector, study: Study) -> AnyHeadRecipe:

@@ -11,7 +11,7 @@ from rdfs.compute.ranks import join_team
 from rdfs.disk.files import PathLike
 from rdfs.disk.steps import Steps
 from rdfs.report import write_report
-from rdfs.study.exports import export, study_folder
+from rdfs.study.exports import StudyFolders, export, study_folder
 from rdfs.study.feature_attacks import FeatureAttacks
 from rdfs.study.measures import describe_data, measure_clean, measure_transfer
 from rdfs.study.plan import make_plan
@@ -42,6 +42,8 @@ def run_study(
     """
     settings, base = read_study(study, changes or {})
     plan = make_plan(settings, image_sets(settings, base, images), base)
+    if not isinstance(study, Mapping):
+        plan.inputs.append(Path(study))
     team, target, steps = join_team(), pick_device(device), Steps(Path(out, "steps"))
     shown = ("title", "patch_size", "direction", "keys", "false_alarms", "seed")
     about = {name: getattr(settings, name) for name in shown}
@@ -53,25 +55,27 @@ def run_study(
         return (stage for stage in every if stage.entrants)
 
     with ExitStack() as held:
-        team.from_leader(lambda: held.enter_context(study_folder(steps, settings)))
+        folders: list[StudyFolders] = []  # Only the leader has them.
+        team.from_leader(lambda: folders.append(held.enter_context(study_folder(steps, plan))))
         if team.size > 1:
             share_steps(team, stages)
-        return team.from_leader(lambda: _report(stages(), Results(about), Path(out)))
+        return team.from_leader(lambda: _report(stages(), Results(about), folders[0]))
 
 
-def _report(stages: Iterable[Stage], results: Results, folder: Path) -> dict[str, Any]:
+def _report(stages: Iterable[Stage], results: Results, folders: StudyFolders) -> dict[str, Any]:
     for stage in stages:
-        _measure(stage, results)
-    return write_report(results.about, results.tables, results.samples, results.examples, folder)
+        _measure(stage, results, folders)
+    tables = (results.tables, results.samples, results.examples)
+    return write_report(results.about, *tables, folders.public)
 
 
-def _measure(stage: Stage, results: Results) -> None:
+def _measure(stage: Stage, results: Results, folders: StudyFolders) -> None:
     plan, task, subjects = stage.plan, stage.task, list(stage.subjects.values())
     for name, test in stage.tests.items():
         describe_data(results, task, name, stage.data(name), test)
     for label in stage.subjects:
         subject = stage.turn_to(label)
-        export(subject, task)
+        export(subject, task, folders)
         for name, test in stage.tests.items():
             measure_clean(results, task, subject, name, test)
         attacks = [attacked([subject], trial) for trial in plan.trials]

@@ -12,12 +12,9 @@ from rdfs.data.split import DEFAULT_SPLIT
 from rdfs.disk.files import PathLike
 from rdfs.disk.text_files import read_toml
 from rdfs.errors import require
-from rdfs.imaging.tasks import parse_operation
+from rdfs.imaging.tasks import GIVEN, parse_operation
 from rdfs.imaging.tiling import parse_size
 from rdfs.settings import LISTED, Count, NonNegative, Whole, build
-
-# The task of folders that are the classes already.
-GIVEN = "given"
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from torch import Tensor
 from rdfs.attacks import AttackResult, Ensemble
 from rdfs.compute.devices import device_of
 from rdfs.data import Dataset, Patches
-from rdfs.disk.steps import Steps, identity_of, user_code
+from rdfs.disk.steps import Steps
 from rdfs.imaging.whole_images import Images
-from rdfs.keys import Key
+from rdfs.keys import Key, holds_secret
 from rdfs.models import Detector
 from rdfs.models.heads import score_heads
+from rdfs.models.identity import description_of, identity_of
 from rdfs.progress import progress
 from rdfs.scoring import score
 from rdfs.selection import feature_count
@@ -47,6 +48,7 @@ class Attacked:
     trial: Trial
     patches: Patches
     result: AttackResult
+    is_secret: bool  # The changes show which features a keyed source reads.
 
 
 @dataclass
@@ -126,7 +128,7 @@ def attacked(sources: Sequence[Subject], trial: Trial) -> Attacked:
     first, attack, patches = sources[0], trial.attack, sources[0].attacked_patches
     label = "+".join(source.label for source in sources)
     model = first.detector if len(sources) == 1 else Ensemble(each.detector for each in sources)
-    identities = (*(source.identity for source in sources), attack, user_code([attack]))
+    identities = (*(source.identity for source in sources), description_of(attack))
 
     def step(some: Patches, doing: str) -> AttackResult:
         def compute() -> dict[str, Tensor]:
@@ -139,8 +141,11 @@ def attacked(sources: Sequence[Subject], trial: Trial) -> Attacked:
 
     doing = f"attacking {label} with {trial.label}, margin {attack.margin:g}"
     if isinstance(patches.images, Tensor):
-        return Attacked(label, first.images, trial, patches, step(patches, doing))
+        return Attacked(
+            label, first.images, trial, patches, step(patches, doing), holds_secret(model)
+        )
     # A step for each whole image, so that the results are mapped from disk and not held.
     rows = progress(np.arange(len(patches))[:, None], doing, "image")
     parts = [step(patches[row], "" if row.item() else doing) for row in rows]
-    return Attacked(label, first.images, trial, patches, AttackResult.join(parts, whole=True))
+    result = AttackResult.join(parts, whole=True)
+    return Attacked(label, first.images, trial, patches, result, holds_secret(model))

@@ -10,8 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rdfs.compute.parallel import parallel_map
-from rdfs.disk.files import PathLike, write_csv
-from rdfs.disk.outputs import reserved
+from rdfs.disk.files import PathLike, encode_csv
+from rdfs.disk.outputs import OutputFolder, reserved
 from rdfs.disk.tensor_files import fingerprint
 from rdfs.errors import require
 from rdfs.progress import progress
@@ -49,16 +49,15 @@ def run_theory(
     require(repeats >= 1 and seed >= 0, "repeats start at 1, and a seed at 0")
     require(z is None or 0 < z < np.inf, f"z must be above 0, not {z}")
     require(alphas and all(0 < each < np.inf for each in alphas), "each alpha must be above 0")
-    folder = Path(out)
     files = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")]
-    paths = [folder / name for name in (*files, "errors.csv", "angles.csv")]
-    with reserved(folder, paths, fingerprint(n, z, alphas, repeats, seed), force=force):
+    run = fingerprint(n, z, alphas, repeats, seed)
+    with reserved(Path(out), [*files, "errors.csv", "angles.csv"], run, force=force) as folder:
         errors, angles = _simulate(n, z, sorted(set(alphas)), repeats, np.random.default_rng(seed))
         _write(errors, angles, folder)
     return {"errors": errors, "angles": angles}
 
 
-def _write(errors: list[Row], angles: list[Row], folder: Path) -> None:
+def _write(errors: list[Row], angles: list[Row], folder: OutputFolder) -> None:
     independent = where(errors, features="independent")
     dependent = [row for row in errors if row["features"] != "independent"]
     drawings = (
@@ -67,9 +66,9 @@ def _write(errors: list[Row], angles: list[Row], folder: Path) -> None:
         (figures.angles, angles),
     )
     for name, (draw, rows) in zip(_FIGURES, drawings, strict=True):
-        save_figure(draw, rows, folder / name)
-    write_csv(folder / "errors.csv", errors, force=True)
-    write_csv(folder / "angles.csv", angles, force=True)
+        save_figure(draw, rows, folder, name)
+    folder.write("errors.csv", encode_csv(errors))
+    folder.write("angles.csv", encode_csv(angles))
 
 
 def _simulate(

@@ -10,6 +10,7 @@ from rdfs.compute.devices import (
     exact_evaluation,
     with_gradients,
 )
+from rdfs.compute.logits import scores_of
 
 _NOISE, _FIRST_STEP = 0.6, 0.8
 
@@ -32,7 +33,7 @@ def hidden(detector: nn.Module, images: Tensor, radius: Tensor | float, steps: i
     with evaluating(detector):
         for step in range(steps + 1):
             moved = (images + (change if step else noise)).clamp(0, 1).requires_grad_()
-            scores = detector(moved).diff(dim=1)[..., None, None]
+            scores = scores_of(detector(moved))[:, None, None, None]
             best = moved.detach().where(scores < lowest, best)
             lowest = scores.detach().fmin(lowest)
             if step < steps:

@@ -1,6 +1,7 @@
 """The loop of epochs: steps, validation, early stopping, and the state to resume from."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from rdfs.compute.devices import seeded
 from rdfs.compute.ranks import Team
 from rdfs.data import Dataset, Patches
 from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import ModelError
+from rdfs.errors import ModelError, NotANumberError
 from rdfs.imaging.tiling import spread
 from rdfs.models import Detector
 from rdfs.progress import log, progress
@@ -57,7 +58,7 @@ def fit(
             rng = np.random.default_rng((seed, history.epochs))
             crops = pool.draw(len(steps) * recipe.batch_size, rng, augment=recipe.augment)
             batches = crops.to(pool.pixels.device).view(len(steps), -1, 2, 3)
-            detector.train()
+            _start_training_mode(detector)
             with seeded(int(rng.integers(2**63)) ^ team.rank, stepper.device):
                 for step, pairs in zip(steps, batches[:, team.rank :: team.size], strict=True):
                     if step == max(recipe.freezing_step, steps.start):
@@ -82,6 +83,14 @@ def fit(
     detector.load_state_dict(history.best_weights)
 
 
+def _start_training_mode(detector: Detector) -> None:
+    """A part whose weights are all frozen stays in eval mode, so its statistics are frozen too."""
+    for module in detector.train().modules():
+        weights = list(module.parameters())
+        if weights and not any(weight.requires_grad for weight in weights):
+            module.eval()
+
+
 def _freeze_statistics(detector: Detector, team: Team) -> None:
     _average_statistics(detector, team)
     for module in detector.modules():
@@ -91,7 +100,12 @@ def _freeze_statistics(detector: Detector, team: Team) -> None:
 
 def _average_statistics(detector: Detector, team: Team) -> None:
     """Each rank's normalisation has seen only its own patches."""
-    statistics = [each for name, each in detector.named_buffers() if ".running_" in name]
+    statistics = [
+        buffer
+        for module in detector.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if module.training and name.startswith("running_")
+    ]
     team.add_up([each.div_(team.size) for each in statistics])
 
 
@@ -106,7 +120,10 @@ def _validate(
             # More steps than in training, so that weights that only mask their gradients lose.
             steps = 3 * recipe.attack_steps
             images = with_hidden_class(victim, images, labels[own], recipe.attack_psnr, steps)
-        scores[own] = score(detector, images)
+        # A rank that stopped here would leave the others waiting.
+        with suppress(NotANumberError):
+            scores[own] = torch.nan
+            scores[own] = score(detector, images)
     team.add_up([scores])
     weights = (torch.tensor([recipe.pristine_weight, 1]) / labels.bincount())[labels]
     weights /= weights.sum()
@@ -114,5 +131,5 @@ def _validate(
         scores, labels.float(), weights, reduction="sum"
     ).item()
     if not math.isfinite(loss):
-        raise ModelError("training diverged, as the loss is not finite; lower the learning rate")
+        raise ModelError("the network gives NaN, or training diverged; lower the learning rate")
     return (weights * ((scores > 0) == labels)).sum().item(), loss

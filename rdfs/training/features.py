@@ -52,7 +52,7 @@ class CachedFeatures:
 
 def features_of(detector: Detector, images: Images) -> Tensor:
     """N×features for uint8 patches or whole images."""
-    return run_batched(detector.features, images, device_of(detector)).flatten(1)
+    return run_batched(detector.features, images, device_of(detector)).flatten(1).float()
 
 
 def cache_features(

@@ -48,9 +48,9 @@ def finish(
             measured.accuracy,
         )
     task = data.task.manipulation.name
-    seen = {*detector.info.seen_images, *data.hashes["train"], *data.hashes["validation"]}
+    seen = [*data.hashes["train"], *data.hashes["validation"]]
     detector.info = replace(
-        detector.info,
+        detector.info.having_seen(seen, (data.signatures[file] for file in seen)),
         whole_image=calibrate(detector, data.validation, scores),
         task=None if task == "none" else task,
         first=data.task.first.name,
@@ -59,5 +59,4 @@ def finish(
         recipe=recipe if isinstance(recipe, dict) else asdict(recipe),
         data={"name": data.name} | {part: len(hashes) for part, hashes in data.hashes.items()},
         accuracy={"validation": asdict(measured.accuracy)},
-        seen_images=tuple(sorted(seen)),
     )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rdfs.disk.tensor_files import read_tensors, write_tensors
 from rdfs.errors import InputError
+from rdfs.keys import holds_secret
 from rdfs.training.stepper import Stepper
 
 State = tuple[dict[str, Tensor], dict[str, Any]]
@@ -45,7 +46,7 @@ class History:
         groups = {"now": model.state_dict(), "best": self.best_weights, "adam": stepper.state()}
         tensors = {f"{group}/{name}": t for group in groups for name, t in groups[group].items()}
         header = {name: getattr(self, name) for name in ("run", *_COUNTERS)}
-        write_tensors(path, tensors, header, force=True)
+        write_tensors(path, tensors, header, force=True, secret=holds_secret(model))
 
     def stored_state(self, path: Path) -> State | None:
         if not path.exists():

@@ -53,7 +53,7 @@ def make_stepper(
                 # learn to spot this one attack, and fall to any other.
                 images[clean_rows::2] = (images[clean_rows::2] + changes * shared).clamp(0, 1)
         if recipe.feature_dropout:
-            kept = functional.dropout(detector.features(images), recipe.feature_dropout)
+            kept = functional.dropout(detector.extract(images), recipe.feature_dropout)
             logits = detector.head(kept)
         else:
             logits = detector(images)

@@ -11,7 +11,7 @@ from pydantic import Field
 from rdfs.errors import look_up, require
 from rdfs.models import CLASSICAL, PRESETS, DetectorInfo
 from rdfs.models.classical.learner import Learner
-from rdfs.settings import Count, Positive, build
+from rdfs.settings import Count, Decibels, Positive, build
 
 # A small folder is learnt by heart, so more passes over it than this only cost time.
 _MOST_PASSES = 60
@@ -56,7 +56,7 @@ class Recipe:
     augment: bool = True
     mixed_precision: bool = True
     freeze_from: float = 0.7
-    attack_psnr: Positive | None = None
+    attack_psnr: Decibels | None = None
     attack_steps: Count = 3
     pristine_weight: Positive = 1.0
     feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -8,9 +8,11 @@ import torch
 from torch import nn
 
 from rdfs.compute.devices import DeviceLike, pick_device, seeded, with_gradients
+from rdfs.compute.logits import adapted, dtype_of
 from rdfs.compute.ranks import Team, join_team
 from rdfs.data import Dataset
-from rdfs.disk.files import PathLike, check_writable
+from rdfs.disk.files import PathLike
+from rdfs.disk.outputs import check_outputs
 from rdfs.errors import look_up, require
 from rdfs.evaluation import check_patch_size
 from rdfs.imaging.tiling import WHOLE, parse_size
@@ -62,16 +64,21 @@ def train(
     data.require_parts("train", "validation")
     state_file = Path(resume) if resume else None
     if out is not None:
-        team.from_leader(lambda: check_writable(out, force=force))
+        same = state_file and state_file.resolve() == Path(out).resolve()
+        require(not same, "resume and out name the same file, which would be removed at the end")
+        team.from_leader(lambda: check_outputs([out], data.files, force=force))
     if state_file:
-        team.from_leader(lambda: check_writable(state_file, force=True))
+        team.from_leader(lambda: check_outputs([state_file], data.files, force=True))
     detector = _prepare(model, data, preset, seed)
+    against = None if against is None else adapted(against)
     if harden:
         require(not detector.is_classical, "only a network can be hardened")
         settings, false_alarms = HARDENING | settings, false_alarms or HARDENED_FALSE_ALARMS
     if detector.is_classical:
         detector = fit_classical(configured(detector, settings), data, seed, target, false_alarms)
     else:
+        if dtype_of(detector).itemsize < 4:
+            detector.float()  # Small updates would vanish in 16-bit weights.
         recipe = _agreed_start(detector, target, len(data.train), settings, team)
         with (
             with_gradients(),
@@ -83,7 +90,7 @@ def train(
         finish(detector, data, recipe, seed, false_alarms)
     if out is not None:
         team.from_leader(lambda: detector.save(out, force=force))
-    if state_file and team.leads:
+    if state_file and team.leads and not detector.is_classical:
         state_file.unlink(missing_ok=True)
     return detector
 

@@ -24,11 +24,18 @@ from rdfs.progress import log
 _DEFAULT_GIGABYTES = 10
 
 
-def read_all(job: object, readers: Mapping[str, Reader], most_bytes: int, label: str) -> Loaded:
+def read_all(
+    job: object,
+    readers: Mapping[str, Reader],
+    most_bytes: int,
+    label: str,
+    earlier: Loaded | None = None,
+) -> Loaded:
     """Runs the readers whose keys the job's entry lacks. With no job, nothing is kept on disk.
 
     Args:
         job: all that the results depend on besides their keys.
+        earlier: what some of the same readers gave before, for use where there is no cache.
     """
     limit = _limit()
     if job is not None and readers and limit:
@@ -39,8 +46,10 @@ def read_all(job: object, readers: Mapping[str, Reader], most_bytes: int, label:
             return entry.read(readers, most_bytes, label)
         except (OSError, InputError) as error:
             log.warning("%s into memory, without the cache: %s", label, first_line(error))
-    memory = io.BytesIO()
-    records = dict(append_pixels(memory, readers, label))
+    memory, records = io.BytesIO(), dict(earlier.records if earlier else {})
+    memory.write(earlier.pixels.data if earlier else b"")
+    missing = {key: reader for key, reader in readers.items() if key not in records}
+    records.update(append_pixels(memory, missing, label))
     return Loaded(records, np.frombuffer(memory.getbuffer(), np.uint8))
 
 

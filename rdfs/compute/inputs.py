@@ -1,4 +1,4 @@
-"""Checks the images and labels that an attack is given."""
+"""Checks the images and labels that a model is to be given."""
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ def as_tensor(values: Tensor | ArrayLike) -> Tensor:
 
 def as_pixels(images: Tensor | ArrayLike) -> Tensor:
     """uint8 N×C×H×W. Floats in [0, 1] are rounded, as saving them would."""
-    pixels = as_tensor(images)
+    pixels = images.detach() if isinstance(images, Tensor) else as_tensor(images)
     require(pixels.ndim == 4, f"images must be N×C×H×W, not of shape {tuple(pixels.shape)}")
     if pixels.dtype == torch.uint8:
         return pixels
