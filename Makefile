@@ -1,9 +1,10 @@
-# Each target sets up its own environment in .venv.
+# Each target sets up its own environment.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+CHECK := .venv-check
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: $(READY)
 	$(BIN)/rdfs demo --out rdfs-demo
@@ -20,4 +21,17 @@ lint: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+gpu-check: $(CHECK)/.ready
+	@test -n "$$IMAGES" || { echo "usage: make gpu-check IMAGES=DIR [OPTIONS=--quick]"; exit 2; }
+	$(CHECK)/bin/python scripts/gpu_check.py "$$IMAGES" --force $(OPTIONS)
+
+# This environment sees the packages of $(PYTHON), so the torch that is installed is the one checked.
+$(CHECK)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(CHECK)
+	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+		> "$$($(CHECK)/bin/python -c 'import site; print(site.getsitepackages()[0])')/outer.pth"
+	$(CHECK)/bin/pip freeze --all | grep '^torch==' > $(CHECK)/constraints.txt || true
+	$(CHECK)/bin/pip install --quiet -c $(CHECK)/constraints.txt --editable . pytest pytest-xdist
 	touch $@

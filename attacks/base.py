@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, ClassVar
 
 import torch
@@ -10,16 +11,17 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from torch import Tensor, nn
 
-from rdfs.attacks.budget import Budget
-from rdfs.attacks.problem import Problem
+from rdfs.attacks.budget import Budget, peak_of
+from rdfs.attacks.problem import Problem, has_direction, per_image
 from rdfs.attacks.result import AttackResult, psnr
 from rdfs.attacks.victim import Victim, margins_of
 from rdfs.attacks.wrappers.expectation import Transformed
 from rdfs.attacks.wrappers.transferable import InputDiversity, TranslationInvariance
 from rdfs.attacks.wrappers.transformations import fresh_trials, parse_transformations
 from rdfs.compute.batches import Batches, batch_size_for
-from rdfs.compute.devices import device_of, exact_evaluation, seeded, with_gradients
+from rdfs.compute.devices import device_of, exact_evaluation, move_together, seeded, with_gradients
 from rdfs.compute.inputs import as_classes, as_pixels
+from rdfs.compute.layout import in_any_layout
 from rdfs.compute.logits import adapted, require_numbers
 from rdfs.errors import require
 from rdfs.imaging.whole_images import Images, WholeImages
@@ -90,20 +92,18 @@ class Attack(ABC):
         if isinstance(images, WholeImages):
             return self._one_by_one(model, images, labels, target)
         with with_gradients():
-            pixels = as_pixels(images).clone()
-            device = device_of(model, default=pixels.device)
-            classes = [as_classes("labels", labels, len(pixels)).to(device)]
+            pixels = as_pixels(images)
+            classes = [as_classes("labels", labels, len(pixels))]
             if target is not None:
-                classes.append(as_classes("target", target, len(pixels)).to(device))
+                classes.append(as_classes("target", target, len(pixels)))
                 require((classes[0] != classes[1]).all(), "a target must differ from its label")
             if not len(pixels):
                 return AttackResult.empty(pixels)
+            device = device_of(model, default=pixels.device)
             with exact_evaluation(model), seeded(self.seed, device):
-                result = self._attack_all(adapted(model), pixels, torch.stack(classes, dim=1))
-        # One sample that yields NaN merely fails. If all do, a rate of 0% would mislead.
-        if len(result) > 1 and result.margin.isnan().all():
-            require_numbers(result.margin)
-        return result
+                columns = torch.stack(classes, dim=1)
+                attack = partial(self._attack_all, adapted(model), pixels, columns, device)
+                return in_any_layout(model, attack)
 
     def _one_by_one(
         self,
@@ -127,72 +127,90 @@ class Attack(ABC):
             model = TranslationInvariance(model, self.translation)
         return Transformed(model, self.survive, self.draws) if self.survive else model
 
-    def _attack_all(self, model: nn.Module, pixels: Tensor, classes: Tensor) -> AttackResult:
-        batch = self.batch_size or batch_size_for(classes.device, pixels[0].numel())
-        first = pixels[:1].to(classes.device).float()
-        judge = Victim.checked(model, first, batch, gradients=self.needs_gradient)
+    def _attack_all(
+        self, model: nn.Module, pixels: Tensor, classes: Tensor, device: torch.device
+    ) -> AttackResult:
+        """`classes` has a column of labels, and perhaps one of targets."""
+        batches = Batches(self.batch_size or batch_size_for(device, pixels[0].numel()))
+        judge: Victim | None = None
+
+        def attack_rows(rows: slice) -> AttackResult:
+            nonlocal judge
+            originals, goals = move_together([pixels[rows], classes[rows]], device)
+            originals = originals.to(torch.float32, memory_format=torch.contiguous_format)
+            judge = judge or self._checked(model, originals[:1], classes)
+            result = self._attack_group(replace(judge, batch_size=batches.size), originals, goals)
+            return AttackResult(*move_together(result, pixels.device))
+
+        total = math.ceil(len(pixels) / (batches.size * _BATCHES_AT_ONCE))
+        groups = batches.over(len(pixels), attack_rows, _BATCHES_AT_ONCE)
+        return AttackResult.join([*progress(groups, "attacking", "group", total=total)])
+
+    def _checked(self, model: nn.Module, sample: Tensor, classes: Tensor) -> Victim:
+        judge = Victim.checked(model, sample, 1, gradients=self.needs_gradient)
         count = judge.classes
         require(
             classes.min() >= 0 and classes.max() < count,
             f"the model has {count} classes, so labels and targets run from 0 to {count - 1}",
         )
-        batches = Batches(batch)
+        return judge
 
-        def attack_rows(rows: slice) -> AttackResult:
-            victim = replace(judge, batch_size=batches.size)
-            return self._attack_group(victim, pixels[rows], classes[rows])
-
-        groups = batches.over(len(pixels), attack_rows, _BATCHES_AT_ONCE)
-        total = math.ceil(len(pixels) / (batch * _BATCHES_AT_ONCE))
-        return AttackResult.join([*progress(groups, "attacking", "group", total=total)])
-
-    def _attack_group(self, judge: Victim, pixels: Tensor, classes: Tensor) -> AttackResult:
-        originals = pixels.to(classes.device).float().contiguous()
+    def _attack_group(self, judge: Victim, originals: Tensor, classes: Tensor) -> list[Tensor]:
+        """The fields of an `AttackResult`."""
         labels, targets = classes[:, 0], classes[:, 1] if classes.shape[1] > 1 else None
-        logits = judge.logits(originals)
-        slack = judge.slack * (1 + logits.flatten(1).abs().amax(dim=1))
+        sides, logits = judge.sides(labels, targets), judge.logits(originals)
+        slack = peak_of(logits).add_(1).mul_(judge.slack)
+        before = margins_of(logits, sides)
+        wrong_by = before if targets is None else margins_of(logits, judge.sides(labels, None))
         # A sample on the boundary is attacked, so that it gets one verdict in every batch.
-        misclassified = margins_of(logits, labels, None).amin(dim=1) > slack / 100
-        before = margins_of(logits, labels, targets).amin(dim=1)
-        attacked = ~misclassified & before.isfinite()
+        misclassified, attacked = wrong_by > slack / 100, wrong_by <= slack / 100
         victim = replace(judge, model=self._wrapped(judge.model))
-        budget = self.budget(pixels[0].numel())
-        needed = self.margin * (1 + judge.slack) + slack
+        budget = self.budget(originals[0].numel())
+        needed = slack + self.margin * (1 + judge.slack)
         if judge.is_random:
-            needed += _DEVIATIONS * _draws(victim, originals, labels, targets).std(dim=0)
+            needed += _DEVIATIONS * _draws(victim, originals, sides).std(dim=0)
 
-        files, queries, todo = originals.clone(), torch.zeros_like(labels), attacked
-        for _ in range(_TRIES if judge.is_random and not budget else 1):
-            if todo.any():
-                goals = None if targets is None else targets[todo]
+        files, queries = originals.clone(), torch.zeros_like(labels)
+        rows = attacked.nonzero()[:, 0]
+        # One sample that yields NaN merely fails. If all do, a rate of 0% would mislead.
+        if not len(rows) and len(before) > 1 and before.isnan().all():
+            require_numbers(before)
+        for _ in range(_TRIES):
+            if len(rows):
+                goals = None if targets is None else targets[rows]
                 problem = Problem(
-                    victim, originals[todo], labels[todo], goals, needed[todo], budget
+                    victim, originals[rows], labels[rows], goals, needed[rows], budget
                 )
                 self.search(problem)
-                files[todo] = problem.best.round().clamp(0, 255)
-                queries[todo] += problem.queries
+                files[rows] = problem.best.round().clamp_(0, 255)
+                queries.index_add_(0, rows, problem.queries)
             # The verdict trusts nothing that the search said.
-            margins = _sure_margins(victim, files, labels, targets)
-            success = attacked & (margins > self.margin + slack / 2)
-            todo = attacked & ~success & (files != originals).flatten(1).any(dim=1)
-            if not todo.any():
+            margins = _sure_margins(victim, files, sides)
+            success = attacked & (margins - self.margin > slack / 2)
+            if budget or not judge.is_random:
+                break
+            rows = (attacked & ~success & has_direction(files - originals)).nonzero()[:, 0]
+            if not len(rows):
                 break
             needed += (needed - self.margin) / 2 + (self.margin - margins)
 
         if self.survive:
-            margins = _sure_margins(judge, files, labels, targets)
+            margins = _sure_margins(judge, files, sides)
         if not budget:
-            files[~success], margins[~success] = originals[~success], before[~success]
-        survival = torch.full_like(margins, torch.nan)
-        if self.survive:
-            trials = (transform(files, seed) for transform, seed in fresh_trials(self.survive))
-            once = replace(judge, draws=1)
-            fooled = torch.stack([once.margins(trial, labels, targets) > 0 for trial in trials])
-            survival = fooled.float().mean(dim=0)
-        measures = (success, misclassified, psnr(files, originals), margins, survival, queries)
-        return AttackResult(
-            *(tensor.to(pixels.device) for tensor in (files.to(torch.uint8), *measures))
-        )
+            files, margins = (
+                files.where(per_image(success), originals),
+                margins.where(success, before),
+            )
+        survival = self._survival(judge, files, sides)
+        quality = psnr(files, originals)
+        return [files.byte(), success, misclassified, quality, margins, survival, queries]
+
+    def _survival(self, judge: Victim, files: Tensor, sides: Tensor) -> Tensor:
+        if not self.survive:
+            return files.new_full((len(files),), torch.nan)
+        once = replace(judge, draws=1)
+        trials = (transform(files, seed) for transform, seed in fresh_trials(self.survive))
+        return torch.stack([once.margins(trial, sides) > 0 for trial in trials]).float().mean(dim=0)
 
     def budget(self, values: int) -> Budget | None:
         """What `psnr` and `linf` allow in an image of so many values."""
@@ -200,13 +218,13 @@ class Attack(ABC):
         return Budget.of(self.psnr, self.linf, values) if limited else None
 
 
-def _sure_margins(victim: Victim, files: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+def _sure_margins(victim: Victim, files: Tensor, sides: Tensor) -> Tensor:
     """The margins; for a random model, those that nearly all of its draws exceed."""
     if not victim.is_random:
-        return victim.margins(files, labels, targets)
-    return _draws(victim, files, labels, targets).sort(dim=0).values[_ALLOWED_MISSES]
+        return victim.margins(files, sides)
+    return _draws(victim, files, sides).sort(dim=0).values[_ALLOWED_MISSES]
 
 
-def _draws(victim: Victim, files: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+def _draws(victim: Victim, files: Tensor, sides: Tensor) -> Tensor:
     once = replace(victim, draws=1)
-    return torch.stack([once.margins(files, labels, targets) for _ in range(_VERDICT_DRAWS)])
+    return torch.stack([once.margins(files, sides) for _ in range(_VERDICT_DRAWS)])

@@ -87,7 +87,7 @@ class FeatureDescent:
             model = adapted(head) if isinstance(head, nn.Module) else head
 
             def margins_of(some: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-                return signs[rows] * scores_of(two_classes(model(some)))
+                return signs[rows] * scores_of(two_classes(model(some))).to(some.device)
 
             misclassified = require_numbers(margins_of(start).detach()) > 0
             reached, success = start.clone(), torch.zeros_like(misclassified)

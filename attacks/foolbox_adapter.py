@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.victim import Victim, with_gradient_of
-from rdfs.errors import ModelError, UsageError, first_line, look_up, require
+from rdfs.errors import ModelError, UsageError, first_line, is_out_of_memory, look_up, require
 from rdfs.settings import Positive
 
 PREFIX = "foolbox:"
@@ -38,34 +38,35 @@ class FoolboxAttack(Attack):
         self._built()
 
     def search(self, problem: Problem) -> None:
-        import foolbox
-
         goals = problem.labels if problem.targets is None else problem.targets
         for goal in goals.unique().tolist():
-            rows = problem.rows[goals == goal]
-            handicap = problem.needed[rows].max() * (1 if problem.targets is None else -1)
-            model = _Handicapped(problem.victim, goal, handicap, self.rounding).eval()
-            wrapped = foolbox.PyTorchModel(model, bounds=(0, 1), device=rows.device)
-            kind = (
-                foolbox.Misclassification
-                if problem.targets is None
-                else foolbox.TargetedMisclassification
-            )
-            for epsilon in sorted(self.epsilons) or [0.0]:
-                try:
-                    found = self._built().run(
-                        wrapped,
-                        problem.originals[rows] / 255,
-                        kind(goals[rows]),
-                        **({"epsilon": epsilon} if epsilon else {}),
-                    )
-                except (ValueError, RuntimeError) as error:
-                    raise ModelError(
-                        f"Foolbox's {self.name} failed: {first_line(error)}"
-                    ) from error
-                rows = rows[~problem.attempt(found.detach() * 255, rows)]
-                if not len(rows):
-                    break
+            for rows in problem.rows[goals == goal].split(problem.victim.batch_size):
+                self._search_batch(problem, rows, goal)
+
+    def _search_batch(self, problem: Problem, rows: Tensor, goal: int) -> None:
+        """`goal` is the true class of all these rows or, in a targeted attack, their target."""
+        import foolbox
+
+        is_targeted = problem.targets is not None
+        handicap = problem.needed[rows].max() * (-1 if is_targeted else 1)
+        model = _Handicapped(problem.victim, goal, handicap, self.rounding).eval()
+        wrapped = foolbox.PyTorchModel(model, bounds=(0, 1), device=rows.device)
+        criterion = foolbox.TargetedMisclassification if is_targeted else foolbox.Misclassification
+        for epsilon in sorted(self.epsilons) or [0.0]:
+            try:
+                found = self._built().run(
+                    wrapped,
+                    problem.originals[rows] / 255,
+                    criterion(torch.full_like(rows, goal)),
+                    **({"epsilon": epsilon} if epsilon else {}),
+                )
+            except (ValueError, RuntimeError) as error:
+                if is_out_of_memory(error):
+                    raise  # So that the batch is halved.
+                raise ModelError(f"Foolbox's {self.name} failed: {first_line(error)}") from error
+            rows = rows[~problem.attempt(found.detach() * 255, rows)]
+            if not len(rows):
+                break
 
     def _built(self) -> Any:
         try:
@@ -98,6 +99,6 @@ class _Handicapped(nn.Module):
         levels = images * 255
         levels = with_gradient_of(levels, levels.round()) if self.rounding else levels
         with torch.set_grad_enabled(images.requires_grad):
-            logits = self.victim.forward(levels).mean(dim=1)
+            logits = self.victim.forward(levels / 255).mean(dim=1)
         classes = torch.arange(logits.shape[1], device=logits.device)
         return logits + self.shift * (classes == self.shifted)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rdfs.imaging.whole_images import WholeImages
 
@@ -56,6 +57,8 @@ class AttackResult:
     @classmethod
     def join(cls, parts: Sequence["AttackResult"], *, whole: bool = False) -> "AttackResult":
         """With `whole`, each part is one image, and their sizes may differ."""
+        if len(parts) == 1 and not whole:
+            return parts[0]
         parts = parts or [cls.empty(torch.empty(0))]
         images, *measures = ([getattr(part, f.name) for part in parts] for f in fields(cls))
         joined = WholeImages.of(filter(len, images)) if whole else torch.cat(images)
@@ -64,7 +67,7 @@ class AttackResult:
 
 def squared_error(images: Tensor, originals: Tensor) -> Tensor:
     """Each sample's sum of squared changes, in grey levels."""
-    return (images.float() - originals).square().flatten(1).sum(dim=1)
+    return functional.mse_loss(images.float(), originals, reduction="none").sum(dim=(1, 2, 3))
 
 
 def psnr(images: Tensor, originals: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from rdfs.compute.batches import batch_size_for
-from rdfs.compute.devices import device_of, exact_evaluation, seeded, with_gradients
+from rdfs.compute.devices import device_of, exact_evaluation, move_together, seeded, with_gradients
+from rdfs.compute.layout import in_any_layout
 from rdfs.compute.logits import LogitModel, dtype_of
 from rdfs.errors import NoGradientError
 
@@ -32,7 +33,9 @@ class ManyViews(LogitModel, ABC):
 
 def views_of(model: nn.Module, images: Tensor) -> Tensor:
     """A `LogitModel`'s logits as N×views×classes."""
-    return model.views(images) if isinstance(model, ManyViews) else model(images).float()[:, None]
+    if isinstance(model, ManyViews):
+        return model.views(images)
+    return model(images).to(images.device, torch.float32)[:, None]
 
 
 def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
@@ -40,13 +43,22 @@ def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
     return value.detach() + (surrogate - surrogate.detach())
 
 
-def margins_of(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
-    """By how much each view errs, as N×views. Above zero, it is fooled."""
-    pivot = (labels if targets is None else targets)[:, None, None]
-    is_pivot = torch.arange(logits.shape[2], device=logits.device) == pivot
-    rival = logits.masked_fill(is_pivot, -torch.inf).amax(dim=2)
-    lead = logits.where(is_pivot, 0).sum(dim=2) - rival
-    return -lead if targets is None else lead
+def margins_of(logits: Tensor, sides: Tensor) -> Tensor:
+    """By how much each image errs in its least fooled view. Above zero, it is fooled."""
+    by_view = (logits * _rivals(logits, sides)).sum(dim=2)
+    return by_view[:, 0] if by_view.shape[1] == 1 else by_view.amin(dim=1)
+
+
+def _rivals(logits: Tensor, sides: Tensor) -> Tensor:
+    """N×views×classes: 1 at the best class that should win, −1 at the best that should lose."""
+    sides = sides[:, None]
+    if logits.shape[2] == 2:
+        return sides.expand_as(logits)
+    rivals = torch.zeros_like(logits)
+    for side in (1, -1):
+        best = logits.masked_fill(sides != side, -torch.inf).argmax(dim=2, keepdim=True)
+        rivals.scatter_(2, best, side)
+    return rivals
 
 
 @dataclass(frozen=True)
@@ -70,15 +82,22 @@ class Victim:
     ) -> "Victim":
         """Try the model on one image, and refuse it if the search could not work on it."""
         # With a noisy copy, no test hangs on a single dead spot.
-        noisy = (sample + 16 * torch.randn_like(sample)).round().clamp(0, 255)
-        probes = (torch.cat([sample, noisy]) / 255).requires_grad_()
+        noisy = sample.add(torch.randn_like(sample), alpha=16).round_().clamp_(0, 255)
+        probes = torch.cat([sample, noisy]).div_(255).requires_grad_()
         slack = max(_SLACK, 4 * torch.finfo(dtype_of(model)).eps)
         state = _random_state(sample.device)
         logits = views_of(model, probes)
         # A model that drew numbers is watched for longer, as two of its draws can agree.
         repeats = [probes[:1]] if state == _random_state(sample.device) else 20 * [probes]
-        is_random = any(_differs(model, images, logits, slack) for images in repeats)
-        if gradients and not _has_gradient(logits, probes):
+        with torch.no_grad():
+            again = torch.cat([views_of(model, images) for images in repeats])
+        steepest = _steepest_slope(logits, probes) if gradients else logits.new_ones(())
+        logits, again, steepest = move_together([logits.detach(), again, steepest], "cpu")
+        before = logits.repeat(len(repeats), 1, 1)[: len(again)]
+        is_random = bool(((again - before).abs() > slack / 4 * (1 + before.abs().amax())).any())
+        # Rounding inside a model gives a zero gradient although the output moves.
+        is_constant = torch.allclose(logits[0], logits[1], equal_nan=True)
+        if steepest < 0 or (steepest == 0 and not is_constant):
             raise NoGradientError(
                 "the model has no gradient; make it differentiable and have it return logits, "
                 "or use the attack 'blackbox', which needs only scores"
@@ -89,40 +108,48 @@ class Victim:
     def is_random(self) -> bool:
         return self.draws > 1
 
-    def forward(self, levels: Tensor) -> Tensor:
-        """N×views×classes for one batch, with a graph."""
-        images = levels / 255
+    def sides(self, labels: Tensor, targets: Tensor | None) -> Tensor:
+        """The goal, as N×classes: 1 for each class that may win, and −1 for each that must lose."""
+        named = labels if targets is None else targets
+        sign = -1.0 if targets is None else 1.0
+        sides = torch.full((len(named), self.classes), -sign, device=named.device)
+        return sides.scatter_(1, named[:, None], sign)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """N×views×classes for one batch of images in [0, 1], with a graph."""
         if not self.is_random:
             return views_of(self.model, images)
         return torch.stack([views_of(self.model, images) for _ in range(self.draws)]).mean(dim=0)
 
-    def margins(self, levels: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
-        """Each image's margin in its least fooled view."""
-        return margins_of(self.logits(levels), labels, targets).amin(dim=1)
+    def margins(self, levels: Tensor, sides: Tensor) -> Tensor:
+        return margins_of(self.logits(levels), sides)
 
     def logits(self, levels: Tensor) -> Tensor:
         """N×views×classes, without a graph."""
         with torch.no_grad():
-            return torch.cat([self.forward(batch) for batch in levels.split(self.batch_size)])
+            return _cat([self.forward(batch / 255) for batch in levels.split(self.batch_size)])
 
-    def gradient(
-        self, levels: Tensor, labels: Tensor, targets: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def gradient(self, levels: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's margin, and its gradient. One that is not finite becomes zero."""
         margins, gradients = [], list[Tensor]()
         # Every draw keeps a graph of its own.
-        batch_size = max(1, self.batch_size // self.draws)
-        for start in range(0, len(levels), batch_size):
-            rows = slice(start, start + batch_size)
-            batch = levels[rows].detach().requires_grad_()
-            by_view = margins_of(
-                self.forward(batch), labels[rows], None if targets is None else targets[rows]
-            )
-            # A soft minimum, so that a step does not mend one view at the cost of the next.
-            weights = torch.softmax(-by_view.detach(), dim=1)
-            gradients += torch.autograd.grad((weights * by_view).sum(), batch)
-            margins.append(by_view.detach().amin(dim=1))
-        return torch.cat(margins), torch.cat(gradients).nan_to_num_(0, 0, 0)
+        size = max(1, self.batch_size // self.draws)
+        for batch, goals in zip(levels.split(size), sides.split(size), strict=True):
+            images = (batch.detach() / 255).requires_grad_()
+            logits = self.forward(images)
+            rivals = _rivals(logits.detach(), goals)
+            by_view = (logits.detach() * rivals).sum(dim=2, keepdim=True)
+            if by_view.shape[1] > 1:
+                # A soft minimum, so that a step does not mend one view at the cost of the next.
+                rivals = rivals * torch.softmax(-by_view, dim=1)
+                by_view = by_view.amin(dim=1)
+            gradients += torch.autograd.grad(logits, images, rivals)
+            margins.append(by_view.flatten())
+        return _cat(margins), _cat(gradients).div(255).nan_to_num_(0, 0, 0)
+
+
+def _cat(batches: list[Tensor]) -> Tensor:
+    return batches[0] if len(batches) == 1 else torch.cat(batches)
 
 
 def try_out(model: nn.Module, images: Tensor, *, gradients: bool) -> Victim:
@@ -133,7 +160,9 @@ def try_out(model: nn.Module, images: Tensor, *, gradients: bool) -> Victim:
             images[:1].to(device).float(),
             batch_size_for(device, images[0].numel()),
         )
-        return Victim.checked(model, sample, batch_size, gradients=gradients)
+        return in_any_layout(
+            model, lambda: Victim.checked(model, sample, batch_size, gradients=gradients)
+        )
 
 
 def _random_state(device: torch.device) -> object:
@@ -145,18 +174,10 @@ def _random_state(device: torch.device) -> object:
     return [state.numpy().tobytes() for state in states], random.getstate(), numpy_state
 
 
-def _differs(model: nn.Module, images: Tensor, before: Tensor, slack: float) -> bool:
-    with torch.no_grad():
-        again, before = views_of(model, images), before[: len(images)]
-    return bool(((again - before).abs() > slack / 4 * (1 + before.abs().amax())).any())
-
-
-def _has_gradient(logits: Tensor, probes: Tensor) -> bool:
-    if not logits.requires_grad:
-        return False
-    (gradient,) = torch.autograd.grad(
-        (logits * torch.rand_like(logits)).sum(), probes, allow_unused=True
-    )
-    # Rounding inside a model gives a zero gradient although the output moves.
-    constant = torch.allclose(logits[0], logits[1], equal_nan=True)
-    return gradient is not None and (bool(gradient.any()) or constant)
+def _steepest_slope(logits: Tensor, probes: Tensor) -> Tensor:
+    """The largest gradient of a random mix of the logits; −1 if there is no graph at all."""
+    gradient = None
+    if logits.requires_grad:
+        mix = torch.rand_like(logits)
+        (gradient,) = torch.autograd.grad(logits, probes, mix, allow_unused=True)
+    return logits.new_full((), -1) if gradient is None else gradient.abs().amax()

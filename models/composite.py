@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rdfs.compute.devices import device_of, exact_evaluation
+from rdfs.compute.layout import in_any_layout
 from rdfs.compute.logits import call, scores_of
 from rdfs.errors import ModelError, require
 from rdfs.imaging.tiling import WHOLE, least_side
@@ -129,7 +130,7 @@ def _feature_shape(detector: Detector) -> tuple[int, ...]:
     side = least_side(detector.info.patch_size)
     with torch.no_grad(), exact_evaluation(detector):
         blank = torch.zeros(1, 1, side, side, device=device_of(detector))
-        features = detector.extract(blank)
+        features = in_any_layout(detector, lambda: detector.extract(blank))
     if not isinstance(features, Tensor):
         raise ModelError(f"`features` must return one tensor, not a {type(features).__name__}")
     return tuple(features.shape[1:])

@@ -50,9 +50,11 @@ class ThresholdedHead(LogitModel):
         if self._read:
             logits = self._read(self.layers, features)
         else:
-            logits = two_classes(call(self.layers, features))
+            logits = two_classes(call(self.layers, features, copy=False))
         require_two_classes(logits)
-        logits = logits.to(torch.promote_types(self.threshold.dtype, torch.float32))
+        logits = logits.to(
+            self.threshold.device, torch.promote_types(self.threshold.dtype, torch.float32)
+        )
         return torch.stack([logits[:, 0], logits[:, 1] - self.threshold], dim=1)
 
 
@@ -81,6 +83,11 @@ class Detector(LogitModel):
         return self.info.architecture in CLASSICAL
 
     @property
+    def can_be_captured(self) -> bool:
+        """By a CUDA graph, which would freeze a Python branch and cannot wait for the CPU."""
+        return not self.is_classical and self.info.architecture not in (CUSTOM, COMPOSITE)
+
+    @property
     def judges_faces(self) -> bool:
         """Its inputs are pairs of faces cut from an illuminant map, and no photos."""
         return self.info.architecture == FACES
@@ -100,7 +107,8 @@ class Detector(LogitModel):
 
     def extract(self, images: Tensor) -> Tensor:
         """The features of images that may lie on any device, and be of any float type."""
-        return call(self.features, images.to(self.head.threshold.device))
+        is_own = self.info.architecture == CUSTOM
+        return call(self.features, images.to(self.head.threshold.device), copy=is_own)
 
     def save(self, path: PathLike, *, force: bool = False, half: bool = False) -> None:
         """Write one safetensors file. `half` stores a network's large tensors in float16.

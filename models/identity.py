@@ -128,8 +128,8 @@ def _attributes(value: Any) -> dict[str, Any]:
     attributes = dict(vars(value))
     if isinstance(value, nn.Module):
         hooks = [[*attributes.get(name, {}).values()] for name in _HOOKS]
-        # `_read` only remembers what the first call found out.
-        ignored = {*_MODULE_INTERNALS, "_read"}
+        # These two only remember what earlier calls found out.
+        ignored = {*_MODULE_INTERNALS, "_read", "uses_fast_layout"}
         attributes = {name: v for name, v in attributes.items() if name not in ignored}
         attributes["hooks"] = hooks
         if isinstance(value, torch.jit.ScriptModule):

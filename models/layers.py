@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rdfs.compute.devices import fast_layout
+from rdfs.compute.layout import fast_layout
 
 
 class PixelConv(nn.Conv2d):
@@ -15,6 +15,8 @@ class PixelConv(nn.Conv2d):
     The traces of a manipulation are a level or two, which bfloat16 would round away. Filters
     start with zero mean, so that training sees those traces and not the scene.
     """
+
+    uses_fast_layout = True
 
     def __init__(
         self, filters: int, size: int, *, stride: int = 1, padding: int = 0, bias: bool = True
@@ -39,7 +41,8 @@ class PixelConv(nn.Conv2d):
         return self.weight - self.weight.mean(dim=(2, 3), keepdim=True) * (1 - 1 / 32)
 
     def forward(self, images: Tensor) -> Tensor:
-        kind, layout = images.device.type, fast_layout(images.device)
+        kind = images.device.type
+        layout = fast_layout(images.device) if self.uses_fast_layout else torch.contiguous_format
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else images.dtype
         with torch.autocast(kind, enabled=False):
             # With one channel, only explicit strides tell the backend which layout to produce.

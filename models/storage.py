@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rdfs import checkpoints
-from rdfs.compute.devices import DeviceLike, fast_layout, pick_device, with_gradients
+from rdfs.compute.devices import DeviceLike, pick_device, with_gradients
+from rdfs.compute.layout import fast_layout
 from rdfs.disk.files import PathLike
 from rdfs.disk.tensor_files import read_tensors
 from rdfs.errors import InputError, UsageError, require, unknown_name

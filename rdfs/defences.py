@@ -17,6 +17,7 @@ from rdfs.models.classical.learner import FittedHead
 from rdfs.models.classical.one_and_a_half import OneAndAHalf
 from rdfs.models.composite import combine
 from rdfs.models.layers import with_resampled_input
+from rdfs.progress import one_job
 from rdfs.selection import feature_count
 from rdfs.settings import build
 from rdfs.training import train
@@ -152,6 +153,7 @@ def check_defence(
     build(Recipe, training, "training")
 
 
+@one_job()
 def defend(
     detector: Detector,
     data: Dataset,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rdfs.compute.batches import Batches, batch_size_for, joined
 from rdfs.compute.devices import device_of, exact_evaluation
 from rdfs.compute.inputs import as_pixels
+from rdfs.compute.layout import in_any_layout
 from rdfs.compute.logits import adapted, call, require_numbers, scores_of
 from rdfs.imaging.whole_images import Images, WholeImages
 from rdfs.progress import progress
@@ -21,7 +22,7 @@ def run_batched(
     device = device or device_of(module)
 
     def outputs_of(batch: Tensor) -> Tensor:
-        return call(module, batch.to(device) / 255)
+        return in_any_layout(module, lambda: call(module, batch.to(device) / 255, copy=False))
 
     with torch.no_grad(), exact_evaluation(module):
         if isinstance(images, WholeImages):

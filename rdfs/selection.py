@@ -16,6 +16,7 @@ from rdfs.models import Detector, wrap
 from rdfs.models.classical.learner import Learner
 from rdfs.models.composite import width_of
 from rdfs.models.info import COMPOSITE, Protection
+from rdfs.progress import one_job
 from rdfs.training.features import CachedFeatures, cache_features
 from rdfs.training.finishing import check_false_alarms, finish
 from rdfs.training.heads import fit_heads, only_head
@@ -25,6 +26,7 @@ from rdfs.training.recipes import HARDENED_FALSE_ALARMS, AnyHeadRecipe, head_rec
 _MAX_LOSS, _MAX_LOSS_IF_HARDENED = 0.02, 0.005
 
 
+@one_job()
 def protect(
     detector: Detector,
     data: Dataset,

@@ -10,6 +10,7 @@ from rdfs.data import Dataset, Patches
 from rdfs.errors import look_up, require
 from rdfs.evaluation import unseen_test_patches
 from rdfs.models import wrap
+from rdfs.progress import one_job
 from rdfs.rates import Rate, rate
 from rdfs.scoring import score
 
@@ -28,6 +29,7 @@ class Transfer:
     survival: Rate
 
 
+@one_job()
 def transfer(
     source: nn.Module | Sequence[nn.Module],
     targets: Mapping[str, nn.Module],

@@ -11,13 +11,16 @@ import argparse
 import sys
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import product
+from typing import Any
 from unittest.mock import Mock
 
 import torch
+from torch import Tensor
 
 import rdfs
-from rdfs.attacks import Attack, AttackResult, Problem, create
+from rdfs.attacks import ATTACKS, Attack, AttackResult, Problem, create
 from rdfs.compute.devices import describe
 from rdfs.evaluation import unseen_test_patches
 from rdfs.matching_data import TEST_ONLY, dataset_for
@@ -45,7 +48,10 @@ class QuantisedDDN(Attack):
 
 
 def contenders(margin: float) -> dict[str, Attack]:
-    """Foolbox's sign attacks try growing sizes, and drop the samples they solve."""
+    """Our attacks, and the peers that are installed.
+
+    Foolbox's sign attacks try growing sizes, and drop the samples they solve.
+    """
     sizes = [level / 255 for level in (0.6, 1, 2, 4, 8, 16, 32)]
     # Foolbox's default Adam step, 0.01, is more than a grey level.
     foolbox_cw = {"binary_search_steps": 5, "steps": 200, "stepsize": 0.002, "initial_const": 0.001}
@@ -53,17 +59,33 @@ def contenders(margin: float) -> dict[str, Attack]:
     def signs(name: str, **settings: float) -> Attack:
         return create(f"foolbox:{name}", margin=margin, epsilons=sizes, rounding=False, **settings)
 
+    ours = {name: create(name, margin=margin) for name in ATTACKS}
+    ours |= {name: create(name, margin=margin, grid=0.0007) for name in ("ifgsm", "mifgsm")}
+    ours["pgd"] = create("pgd", margin=margin, searches=1)
+    peers: dict[str, Attack] = {}
+    if find_spec("adv_lib"):
+        peers["adv-lib-ddn"] = QuantisedDDN(margin=margin)
+    if find_spec("foolbox"):
+        peers |= {
+            "foolbox-cw": create("foolbox:L2CarliniWagnerAttack", margin=margin, **foolbox_cw),
+            "foolbox-ifgsm": signs("LinfBasicIterativeAttack", steps=10),
+            "foolbox-mifgsm": signs(
+                "LinfMomentumIterativeFastGradientMethod", steps=10, momentum=0.2
+            ),
+            "foolbox-pgd": signs("LinfPGD", steps=40, rel_stepsize=1 / 6),
+        }
+    return ours | peers
+
+
+def timed(attack: Attack, detector: rdfs.Detector, images: Tensor, batch: int) -> dict[str, Any]:
+    """An attack on manipulated patches. Reading its success waits for the device."""
+    start = time.perf_counter()
+    result = AttackResult.join([attack(detector, some, 1) for some in images.split(batch)])
     return {
-        "integer": create("integer", margin=margin),
-        "adv-lib-ddn": QuantisedDDN(margin=margin),
-        "cw": create("cw", margin=margin),
-        "foolbox-cw": create("foolbox:L2CarliniWagnerAttack", margin=margin, **foolbox_cw),
-        "ifgsm": create("ifgsm", margin=margin, grid=0.0007),
-        "foolbox-ifgsm": signs("LinfBasicIterativeAttack", steps=10),
-        "mifgsm": create("mifgsm", margin=margin, grid=0.0007),
-        "foolbox-mifgsm": signs("LinfMomentumIterativeFastGradientMethod", steps=10, momentum=0.2),
-        "pgd": create("pgd", margin=margin, searches=1),
-        "foolbox-pgd": signs("LinfPGD", steps=40, rel_stepsize=1 / 6),
+        "patches": len(result),
+        "success": f"{result.success_rate:.1%}",
+        "PSNR": f"{result.median_psnr:.2f}",
+        "seconds": round(time.perf_counter() - start, 2),
     }
 
 
@@ -86,10 +108,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("photos")
+    without_peer = ("fgsm", "jsma", "lbfgs", "pixel", "blackbox")
+    compared = [name for name in contenders(0) if name not in without_peer]
     parser.add_argument("--tasks", nargs="+", default=["median", "resize", "awgn"])
     parser.add_argument("--margins", nargs="+", type=float, default=[0, 10])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32, 500])
-    parser.add_argument("--attacks", nargs="+", choices=contenders(0), default=[*contenders(0)])
+    parser.add_argument("--attacks", nargs="+", choices=contenders(0), default=compared)
     parser.add_argument("--singles", type=int, default=4, help="patches attacked at batch 1")
     parser.add_argument("--memory", action="store_true", help="measure only JSMA's memory")
     parser.add_argument("--device")
@@ -108,13 +132,8 @@ def main() -> None:
             images = test.of_class(1, max(batch, options.singles)).images.to(device)
             create("pgd")(detector, images[:1], 1)
             for name in options.attacks:
-                attack, start = contenders(margin)[name], time.perf_counter()
-                result = AttackResult.join(
-                    [attack(detector, some, 1) for some in images.split(batch)]
-                )
-                figures = f"{result.success_rate:.1%}\t{result.median_psnr:.2f}"
-                figures += f"\t{time.perf_counter() - start:.2f}"
-                print(task, margin, batch, name, len(result), figures, sep="\t", flush=True)
+                figures = timed(contenders(margin)[name], detector, images, batch).values()
+                print(task, margin, batch, name, *figures, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ python scripts/benchmark_training.py PHOTOS
 import argparse
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,30 +89,35 @@ def rdfs_step_seconds(
         )
 
 
+def sample_patches(data: rdfs.PatchDataset) -> TensorDataset:
+    crops = data.train.draw(8192, np.random.default_rng(0))
+    images, labels = cut_crops(data.train.pixels, crops, 64)
+    return TensorDataset(images / 255, labels)
+
+
 def compare_training(
-    data: rdfs.PatchDataset, patches: TensorDataset, device: torch.device, budget: float
-) -> None:
-    cases = [
-        (name, preset) for preset in ("compact", "paper") for name in ("bsnet", "bcnet", "vgg")
-    ]
+    data: rdfs.PatchDataset, device: torch.device, budget: float, presets: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    """Patches a second at batch 32."""
+    patches = sample_patches(data)
+    cases = [(name, preset) for preset in presets for name in ("bsnet", "bcnet", "vgg")]
     detectors = [rdfs.models.create(name, preset=preset) for name, preset in cases]
     # All plain loops run first, as rdfs tunes the allocator for the whole process.
     plain = [
         seconds_per_step(plain_step(plainly_written(each), patches, BATCH, device), device, budget)
         for each in detectors
     ]
-    print(f"training, patches a second at batch {BATCH}")
     for (name, preset), detector, slow in zip(cases, detectors, plain, strict=True):
         fast = rdfs_step_seconds(detector, data, device, budget)
-        print(
-            f"  {name:6}{preset:8} plain {BATCH / slow:7.0f}  rdfs {BATCH / fast:7.0f}",
-            f"{slow / fast:.1f}×",
-        )
+        rates = {"plain": round(BATCH / slow), "rdfs": round(BATCH / fast)}
+        yield {"network": name, "preset": preset, **rates, "ratio": round(slow / fast, 1)}
 
 
 def compare_heads(
-    data: rdfs.PatchDataset, patches: TensorDataset, device: torch.device, budget: float
-) -> None:
+    data: rdfs.PatchDataset, device: torch.device, budget: float
+) -> Iterator[dict[str, Any]]:
+    """Seconds for 50 keys at K=30. The plain loops' are scaled up from timed steps."""
+    patches = sample_patches(data)
     detector, recipe = rdfs.load("bsnet-median", device=device), HeadRecipe()
     keys, kept = [rdfs.Key.throwaway(0, number) for number in range(KEYS)], []
     features = seconds(lambda: kept.append(cache_features(detector, data, recipe, 0)), device)
@@ -134,13 +141,17 @@ def compare_heads(
         "one by one on cached features": (dense_head(K, recipe.hidden), cached, together),
         "one by one through the frozen network": (ThroughNetwork(), patches, features + together),
     }
-    print(f"heads for {KEYS} keys at K={K}: features {features:.2f} s, fitting {together:.2f} s")
     for name, (model, samples, ours) in baselines.items():
         step = seconds_per_step(
             plain_step(model, samples, recipe.batch_size, device), device, budget
         )
         total = step * recipe.steps * KEYS
-        print(f"  {name}: {total:.0f} s, scaled from timed steps; {total / ours:.1f}× rdfs's time")
+        figures = {
+            "plain, s": round(total),
+            "rdfs, s": round(ours, 2),
+            "ratio": round(total / ours, 1),
+        }
+        yield {"plain loop": name, **figures}
 
 
 def main() -> None:
@@ -152,13 +163,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="spent on each timing")
     options = parser.parse_args()
     device, data = rdfs.pick_device(options.device), rdfs.PatchDataset(options.photos, "median")
-    images, labels = cut_crops(
-        data.train.pixels, data.train.draw(8192, np.random.default_rng(0)), 64
-    )
-    patches = TensorDataset(images / 255, labels)
     print(describe(device), "torch", torch.__version__)
-    compare_training(data, patches, device, options.seconds)
-    compare_heads(data, patches, device, options.seconds)
+    training = compare_training(data, device, options.seconds, ("compact", "paper"))
+    for row in chain(training, compare_heads(data, device, options.seconds)):
+        print(*(f"{name}: {value}" for name, value in row.items()), sep="\t", flush=True)
 
 
 if __name__ == "__main__":

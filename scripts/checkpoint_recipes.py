@@ -50,7 +50,8 @@ class CheckpointRecipe:
         short = {"patches": self.cpu_patches, "epoch": self.cpu_patches // 2}
         if self.harden:
             short |= {"epoch": 50_000}
-        settings: dict = {} if rdfs.pick_device(device).type == "cuda" else short
+        # Short epochs, as a run that is cut short continues from the last.
+        settings: dict = {"epoch": 100_000} if rdfs.pick_device(device).type == "cuda" else short
         model = rdfs.load(path.with_stem(self.start)) if self.start else self.model
         settings = settings | ({"learning_rate": 1e-3} if self.start else {})
         resume = path.with_suffix(".resume")

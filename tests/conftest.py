@@ -14,12 +14,8 @@ from rdfs.cli import main
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no folder of real images")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=needs_cuda),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
-]
+needs_cuda = pytest.mark.cuda
+PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
 QUICK_HEADS = {"cached_patches": 600, "patches": 6400, "batch_size": 64, "hidden": (32,)}
 
 
@@ -29,6 +25,24 @@ def private_cache(tmp_path_factory):
         patch.setenv("RDFS_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("RDFS_CACHE_GB", raising=False)
         yield
+
+
+@pytest.fixture(params=[name for name, is_present in PRESENT.items() if is_present])
+def device(request):
+    return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # A real CUDA device has a random generator once it is started.
+    is_simulated = PRESENT["cuda"] and not (torch.cuda.init() or torch.cuda.default_generators)
+    for item in items:
+        if item.get_closest_marker("cuda") or "device" in item.fixturenames:
+            item.add_marker("device")
+        if item.get_closest_marker("cuda") and not PRESENT["cuda"]:
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+        if item.get_closest_marker("real_machine") and is_simulated:
+            item.add_marker(pytest.mark.skip(reason="the CUDA device is simulated"))
 
 
 def pytest_addoption(parser):

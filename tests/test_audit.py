@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from conftest import DEVICES, QUICK_HEADS, Around, save
+from conftest import QUICK_HEADS, Around, save
 from torch import nn
 
 import rdfs
@@ -47,7 +47,6 @@ def curve(results, attacker, direction="hide"):
     return {row["psnr"]: row["right"]["value"] for row in rows}
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_the_curve_is_the_known_one_of_a_linear_detector(levels, detector, device):
     # These budgets allow a shift of 1, 3 and 8 levels.
     budgets = {48.13: 1, 38.588: 3, 30.069: 8}

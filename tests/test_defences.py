@@ -9,7 +9,7 @@ import numpy as np
 import own_code
 import pytest
 import torch
-from conftest import DEVICES, QUICK_HEADS, noise
+from conftest import QUICK_HEADS, noise
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
@@ -169,7 +169,6 @@ def test_the_training_attack_reaches_a_linear_optimum_and_keeps_its_best():
     assert second.norm() <= first.norm() + 1e-6
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_hardening_raises_what_survives_an_attack(data, device):
     patches = data.test.of_class(1, 30)
     short = {"patches": 4800, "device": device, "false_alarms": 0.05}

@@ -13,6 +13,8 @@ from conftest import study_outputs
 import rdfs
 from rdfs.disk.tensor_files import read_tensors
 
+pytestmark = pytest.mark.real_machine
+
 SCRIPT = Path(__file__).with_name("on_each_rank.py")
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
 TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--tee=2", "--log-dir=logs"]
@@ -67,8 +69,7 @@ def test_ranks_share_each_batch_and_reach_the_weights_of_one_process(launches):
     expected, whole = read_tensors(alone / "plain-0")
     (weights, first), (_, second) = (read_tensors(shared / f"plain-{rank}") for rank in (0, 1))
     assert all(torch.allclose(weights[name], expected[name], atol=1e-3) for name in expected)
-    # Each also tries the network once on two patches.
-    assert [each["patches"] - 2 for each in (whole, first, second)] == [120, 80, 40]
+    assert [each["patches"] for each in (whole, first, second)] == [120, 80, 40]
 
 
 @pytest.mark.parametrize("name", ["plain", "normalised"])

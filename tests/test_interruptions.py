@@ -79,6 +79,7 @@ def check_every_file_is_whole(folder):
             assert path.read_bytes().endswith(ending), path
 
 
+@pytest.mark.real_machine
 def test_a_study_that_is_killed_twenty_times_gives_the_results_of_an_undisturbed_one(
     start, photos, tmp_path
 ):
@@ -125,6 +126,7 @@ def test_a_study_that_is_killed_twenty_times_gives_the_results_of_an_undisturbed
         "detect bsnet-median {photos} --heatmap {out}",
     ],
 )
+@pytest.mark.real_machine
 def test_a_killed_run_on_a_folder_is_continued_by_the_same_command(
     start, photos, tmp_path, command
 ):

@@ -6,6 +6,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -97,9 +98,12 @@ def test_the_memory_cap_is_real():
         np.ones(10**9, np.uint8)
 
 
-def test_opencv_running_out_of_memory_gets_one_line(run):
-    save(Path("a.png"), noise(0, (1200, 1200)))
-    with memory_cap(200):
-        status, _, errors = run("evaluate", "median", "a.png", "--task", "resize:4,resize:4")
+@pytest.mark.real_machine
+def test_opencv_running_out_of_memory_gets_one_line(run, monkeypatch):
+    resize = cv2.resize
+    monkeypatch.setattr(cv2, "resize", lambda image, *_, **__: resize(image, (10**5, 10**5)))
+    save(Path("a.png"), noise(0))
+    with memory_cap(2000):
+        status, _, errors = run("evaluate", "median", "a.png", "--task", "resize:4")
     assert status == 1
     assert errors.startswith("rdfs: error: out of memory")

@@ -4,7 +4,6 @@ import own_code
 import pytest
 import safetensors.torch
 import torch
-from conftest import DEVICES
 from torch import nn
 
 import rdfs
@@ -90,7 +89,6 @@ def test_own_network_is_loaded_with_own_code(factory, tmp_path):
         rdfs.load(tmp_path / "a", model=nn.Linear(2, 2))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_file_from_any_device_loads_on_the_cpu(detector, device, tmp_path):
     rdfs.load("bsnet-median", device=device).save(tmp_path / "a")
     assert torch.equal(rdfs.load(tmp_path / "a")(X), detector(X))

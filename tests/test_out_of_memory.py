@@ -57,7 +57,7 @@ def test_training_adds_up_the_gradients_of_smaller_parts(data):
     start = small.features.conv.weight.clone()
     for each in (small, large):
         rdfs.train(each, data, patches=320, mixed_precision=False, learning_rate=0.02)
-    weights = [each.features.conv.weight for each in (small, large)]
+    weights = [each.features.conv.weight.cpu() for each in (small, large)]
     assert torch.allclose(*weights, atol=1e-4) and not torch.allclose(weights[0], start, atol=1e-2)
 
 
@@ -83,6 +83,7 @@ def test_a_network_that_never_fits_gets_a_clear_error(data):
 
 
 @needs_cuda
+@pytest.mark.real_machine
 def test_a_real_gpu_with_little_memory(data, caplog):
     caplog.set_level("INFO", "rdfs")
     torch.cuda.empty_cache()

@@ -3,7 +3,7 @@ import os
 import own_code
 import pytest
 import torch
-from conftest import DEVICES, QUICK_HEADS
+from conftest import QUICK_HEADS
 
 import rdfs
 from rdfs.models.heads import score_heads
@@ -68,7 +68,6 @@ def gaussian_features(device="cpu"):
     return CachedFeatures(*(part.to(device) for part in parts))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("k", [4, 16, 41])
 def test_heads_reach_the_bayes_accuracy(k, device):
     cached, keys = gaussian_features(device), [rdfs.Key.throwaway(0, n) for n in range(4)]

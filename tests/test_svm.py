@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
-from conftest import DEVICES, save
+from conftest import save
 from sklearn.svm import SVC
 
 import rdfs
@@ -93,7 +93,6 @@ def test_whole_images_are_the_manipulated_files(whole, uneven_photos):
         rdfs.train("bsnet", whole)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_it_learns_and_survives_saving(svm, whole, tmp_path, device):
     assert rdfs.evaluate(svm, whole).accuracy.value == 1
     svm.save(tmp_path / "a", half=True)

@@ -2,7 +2,7 @@ import numpy as np
 import own_code
 import pytest
 import torch
-from conftest import DEVICES, needs_cuda
+from conftest import needs_cuda
 
 import rdfs
 from rdfs.compute.ranks import Team
@@ -17,7 +17,6 @@ def same_weights(a, b):
     return all(torch.equal(x, b.state_dict()[name]) for name, x in a.state_dict().items())
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", rdfs.models.ARCHITECTURES)
 def test_the_defaults_learn(name, data, device):
     detector = rdfs.train(name, data, patches=1280, batch_size=16, device=device)
@@ -25,14 +24,13 @@ def test_the_defaults_learn(name, data, device):
     assert rdfs.evaluate(detector, data).auc > 0.85
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("model", ["own_code:network", "own_code:unsplit"])
 def test_own_networks_train(model, data, device):
     detector = rdfs.train(model, data, patches=3200, learning_rate=0.02, device=device)
     assert rdfs.evaluate(detector, data).accuracy.value > 0.8
 
 
-def test_an_own_first_layer_sees_float32_and_the_rest_16_bits(data, monkeypatch):
+def test_an_own_first_layer_sees_float32_and_the_rest_16_bits(data, device, monkeypatch):
     monkeypatch.setattr(tuning, "fast_dtype", lambda device: torch.bfloat16)
     mine, seen = own_code.network(), {}
     for layer in (mine.features.conv, mine.head.layers):
@@ -40,20 +38,22 @@ def test_an_own_first_layer_sees_float32_and_the_rest_16_bits(data, monkeypatch)
         layer.register_forward_hook(
             lambda layer, _, output: seen.get(layer, set()).update([output.dtype] * layer.training)
         )
-    rdfs.train(mine, data, patches=64)
+    rdfs.train(mine, data, patches=64, device=device)
     assert [*seen.values()] == [{torch.float32}, {torch.bfloat16}]
 
 
-def test_a_seed_repeats_and_leaves_the_callers_random_state(data):
+def test_a_seed_repeats_and_leaves_the_callers_random_state(data, device):
     state = torch.get_rng_state()
     with torch.no_grad():
-        a, b, c = (rdfs.train("bsnet", data, patches=64, seed=seed) for seed in (0, 0, 1))
+        a, b, c = (
+            rdfs.train("bsnet", data, patches=64, seed=seed, device=device) for seed in (0, 0, 1)
+        )
     assert same_weights(a, b) and not same_weights(a, c)
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
-    settings = {"patches": 256, "epoch": 64, "resume": tmp_path / "state", "device": "cpu"}
+def test_an_interrupted_run_resumes_to_the_same_weights(data, device, tmp_path, monkeypatch):
+    settings = {"patches": 256, "epoch": 64, "resume": tmp_path / "state", "device": device}
     unbroken = rdfs.train("tracenet", data, **settings)
     validate, calls = epochs._validate, []
 
@@ -76,13 +76,13 @@ def test_training_stops_early_and_keeps_the_best_epoch(data, monkeypatch):
     accuracies, weights = iter([0.6, 0.9, 0.7, 0.8]), []
 
     def validate(detector, *_):
-        weights.append(detector.head.layers.weight.detach().clone())
+        weights.append(detector.head.layers.weight.detach().to("cpu", copy=True))
         return next(accuracies), 1.0
 
     monkeypatch.setattr(epochs, "_validate", validate)
     settings = {"patches": 3200, "epoch": 32, "patience": 2, "schedule": "constant"}
     detector = rdfs.train("own_code:network", data, **settings)
-    assert len(weights) == 4 and torch.equal(detector.head.layers.weight, weights[1])
+    assert len(weights) == 4 and torch.equal(detector.head.layers.weight.cpu(), weights[1])
 
 
 def test_normalisation_statistics_are_fixed_for_the_last_steps(data):
@@ -146,7 +146,7 @@ def test_a_cuda_graph_takes_the_same_steps_as_eager_code(data):
         detector = create("bsnet").cuda()
         stepper = make_stepper(detector, Recipe(patches=320), torch.float32, Team())
         stepper = type(stepper)(
-            detector.parameters(), stepper.loss_of, stepper.recipe, torch.float32, graph=graph
+            detector, stepper.loss_of, stepper.recipe, torch.float32, graph=graph
         )
         losses.append([stepper(step, batch).item() for step, batch in enumerate(batches)])
     assert losses[0] == pytest.approx(losses[1], abs=0.05)

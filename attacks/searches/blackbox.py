@@ -43,7 +43,7 @@ class BlackBox(Pixel):
 def _probe(problem: Problem, row: Tensor, image: Tensor, pixels: Tensor, move: int) -> Tensor:
     """The margin with each of `pixels` moved alone; NaN where it may not move."""
     moved = image.view(-1)[pixels] + move
-    reach = problem.budget.largest_change if problem.budget else 255
+    reach = problem.reach
     free = (moved >= 0) & (moved <= 255)
     free &= (moved - problem.originals[row].view(-1)[pixels]).abs() <= reach
     margins = torch.full_like(moved, torch.nan)

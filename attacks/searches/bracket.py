@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rdfs.attacks.budget import peak_of
 from rdfs.attacks.problem import Problem, per_image
+from rdfs.attacks.searches.active import Active
 
 
 def bracket(
@@ -22,24 +24,34 @@ def bracket(
     The callback takes strengths and rows. Starting low matters, since against a detector of
     noise a strong attack can fail where a weak one succeeds.
     """
-    strength = start.clamp(max=ceiling)
-    low, high = torch.zeros_like(start), torch.full_like(start, torch.inf)
-    refined = torch.zeros_like(start)
-    active = torch.ones_like(start, dtype=torch.bool)
-    while active.any():
-        worked = torch.zeros_like(active)
-        worked[active] = goes_far_enough(strength[active], rows[active])
-        low, high = strength.where(active & ~worked, low), strength.where(worked, high)
-        found = high.isfinite()
-        refined += found
-        active &= torch.where(found, refined <= bisections, strength < ceiling)
-        between = torch.where(low > 0, (low * high).sqrt(), high / growth)
-        strength = between.where(found, (strength * growth).clamp(max=ceiling))
+    ceiling = ceiling if isinstance(ceiling, Tensor) else torch.full_like(start, ceiling)
+    zeros = torch.zeros_like(start)
+    active = Active(
+        rows=rows,
+        strength=start.minimum(ceiling),
+        ceiling=ceiling,
+        low=zeros,
+        high=zeros + torch.inf,
+        refined=zeros,
+    )
+    while len(rows):
+        tried = active.strength
+        worked = goes_far_enough(tried, active.rows)
+        active.low, active.high = active.low.where(worked, tried), tried.where(worked, active.high)
+        found = active.high < torch.inf
+        active.refined = active.refined + found
+        # The geometric mean; or, while nothing has failed, one step down.
+        between = active.low.maximum(active.high / growth**2).mul_(active.high).sqrt_()
+        active.strength = between.minimum(tried * growth).minimum(active.ceiling)
+        if not active.keep(
+            torch.where(found, active.refined <= bisections, tried < active.ceiling)
+        ):
+            break
 
 
 def along_ray(problem: Problem, direction: Tensor, rows: Tensor, *, bisections: int) -> None:
     """The shortest move along `direction` that goes far enough once it is rounded."""
-    peak = direction.flatten(1).abs().amax(dim=1)
+    peak = peak_of(direction)
     unit = torch.zeros_like(problem.originals)
     unit[rows] = direction / per_image(peak.clamp(min=1e-30))
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem, has_direction, per_image
+from rdfs.attacks.budget import peak_of
+from rdfs.attacks.problem import Problem, per_image
 from rdfs.attacks.result import squared_error
 from rdfs.attacks.searches.active import Active
 from rdfs.attacks.searches.bracket import bracket
@@ -38,12 +39,13 @@ class CarliniWagner(Attack):
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)
-        usable = has_direction(gradients)
+        steepest = peak_of(gradients)
+        usable = steepest.nonzero()[:, 0]
         # At this c the steepest pixel would move by six levels, whatever the logits' scale.
-        start = 12 / gradients[usable].flatten(1).abs().amax(dim=1)
+        start = 12 / steepest[usable]
         bracket(
             lambda constant, rows: self._minimise(problem, constant, rows),
-            problem.rows[usable],
+            usable,
             start,
             ceiling=start * 4**6,
             bisections=self.searches - 1,
@@ -52,40 +54,49 @@ class CarliniWagner(Attack):
 
     def _minimise(self, problem: Problem, constant: Tensor, rows: Tensor) -> Tensor:
         reached = torch.zeros_like(problem.rows, dtype=torch.bool)
-        position = ((problem.originals[rows] - _CENTRE) / _HALF_RANGE).atanh()
+        samples = problem[rows]
+        position = ((samples.originals - _CENTRE) / _HALF_RANGE).atanh_()
         active = Active(
-            rows=rows,
+            samples=samples,
             constant=constant,
             position=position,
             mean=torch.zeros_like(position),
             power=torch.zeros_like(position),
-            lowest=torch.full_like(constant, torch.inf),
-            stale=torch.zeros_like(rows),
+            lowest_loss=torch.full_like(constant, torch.inf),
+            stale_steps=torch.zeros_like(rows),
             pace=torch.ones_like(constant),
+            reached=reached[: len(rows)].clone(),
         )
         for step in range(1, self.steps + 1):
-            squashed, originals = active.position.tanh(), problem.originals[active.rows]
-            images = _CENTRE + _HALF_RANGE * squashed
+            samples, squashed = active.samples, active.position.tanh()
+            images = (_HALF_RANGE * squashed).add_(_CENTRE)
             files = images.round().clamp_(0, 255)
-            margins, gradients = problem.gradient(files, active.rows)
-            far_enough = problem.record(files, active.rows, margins)
-            reached[active.rows] |= far_enough
+            margins, gradients = samples.gradient(files)
+            errors = squared_error(files, samples.originals)
+            far_enough = samples.record(files, margins, errors)
+            active.reached |= far_enough
+            reached[samples.rows] = active.reached
 
-            shortfall = (problem.needed[active.rows] - margins).where(~far_enough, 0)
-            loss = squared_error(files, originals) + active.constant * shortfall
-            active.stale = (active.stale + 1).where(~(loss < active.lowest), 0)
-            active.lowest = torch.fmin(active.lowest, loss)
-
-            slope = 2 * (images - originals) - per_image(active.constant * ~far_enough) * gradients
-            slope *= 1 - squashed.square()
-            active.mean.lerp_(slope, 1 - _BETAS[0])
-            active.power.lerp_(slope.square(), 1 - _BETAS[1])
-            scale = (active.power / (1 - _BETAS[1] ** step)).sqrt_().add_(1e-8)
-            slower = (active.pace * _DECAY).clamp(max=_FIRST_PACE)
-            active.pace = slower.where(reached[active.rows], active.pace)
-            size = active.pace * self.learning_rate / (1 - _BETAS[0] ** step)
-            active.position -= per_image(size) * active.mean / scale
-
-            if not active.keep((active.stale < self.patience) & (active.pace > _LAST_PACE)):
+            weight = active.constant.masked_fill(far_enough, 0)
+            loss = errors.addcmul(weight, samples.needed - margins)
+            active.stale_steps.add_(1).masked_fill_(loss < active.lowest_loss, 0)
+            active.lowest_loss = torch.fmin(active.lowest_loss, loss)
+            # Half the loss's gradient in tanh space; Adam does not mind the scale.
+            slope = images.sub_(samples.originals).addcmul_(
+                per_image(weight), gradients, value=-0.5
+            )
+            self._adam_step(active, slope.addcmul(slope, squashed.square_(), value=-1), step)
+            if step == 1:
+                continue  # No sample can leave yet, so nobody waits to see.
+            if not active.keep((active.stale_steps < self.patience) & (active.pace > _LAST_PACE)):
                 break
         return reached[rows]
+
+    def _adam_step(self, active: Active, slope: Tensor, step: int) -> None:
+        active.mean.lerp_(slope, 1 - _BETAS[0])
+        active.power.lerp_(slope.square_(), 1 - _BETAS[1])
+        slower = (active.pace * _DECAY).clamp_(max=_FIRST_PACE)
+        active.pace = slower.where(active.reached, active.pace)
+        size = self.learning_rate * (1 - _BETAS[1] ** step) ** 0.5 / (1 - _BETAS[0] ** step)
+        move = per_image(active.pace) * active.mean
+        active.position.addcdiv_(move, active.power.sqrt().add_(1e-10), value=-size)

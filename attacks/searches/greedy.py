@@ -90,7 +90,7 @@ def _move_best(problem: Problem, active: Active, counts: list[int]) -> Tensor:
     """
     start, moves = active.images.flatten(1).clone(), active.slopes.flatten(1).sign()
     further = (start - problem.originals[active.rows].flatten(1)) * moves
-    reach = problem.budget.largest_change if problem.budget else 255
+    reach = problem.reach
     free = (further < reach) & (start + moves >= 0) & (start + moves <= 255)
     # A move is ranked by its gain for the squared error that it changes. After a restart,
     # undoing a move is no cheaper than adding to it, or two moves could take turns.

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem, has_direction
+from rdfs.attacks.budget import peak_of
+from rdfs.attacks.problem import Problem, dot, has_direction
 from rdfs.attacks.searches.active import Active
 from rdfs.settings import Count, NonNegative, Share
 
@@ -34,39 +35,62 @@ class IFGSM(Attack):
             self._walk(problem, rows, 2.5 * radius / self.steps, radius)
             return
         for multiple in range(1, max(1, round(self.largest_step / self.grid)) + 1):
-            step = 255 * self.grid * multiple
-            rows = rows[~self._walk(problem, rows, step, step * self.steps)]
+            if self._walk(problem, rows, 255 * self.grid * multiple, radius=None):
+                rows = (problem.cost == torch.inf).nonzero()[:, 0]
             if not len(rows):
                 break
 
-    def _walk(self, problem: Problem, rows: Tensor, step: float, radius: float) -> Tensor:
-        """Walk from the originals, within `radius` of them. Returns which rows went far enough.
+    def _walk(self, problem: Problem, rows: Tensor, step: float, radius: float | None) -> bool:
+        """Walk from the originals, and within `radius` of them. Says whether any sample left.
 
         The iterates are real-valued, as in the papers. Each that its gradient expects to reach
         the margin is tried rounded, and a sample leaves once the rounded image does.
         """
-        reached = torch.zeros_like(problem.rows, dtype=torch.bool)
-        start = problem.originals[rows]
-        active = Active(rows=rows, images=start, velocity=torch.zeros_like(start))
-        for _ in range(self.steps):
-            last, originals = active.images, problem.originals[active.rows]
-            margins, gradients = problem.gradient(last, active.rows)
-            length = gradients.abs().mean(dim=(1, 2, 3), keepdim=True).clamp(min=1e-30)
-            active.velocity = self.momentum * active.velocity + gradients / length
-            changes = (last + step * active.velocity.sign() - originals).clamp_(-radius, radius)
-            active.images = (originals + changes).clamp_(0, 255)
+        samples = problem[rows]
+        active = Active(samples=samples, images=samples.originals)
+        if self.momentum:
+            active.velocity = torch.zeros_like(active.images)
+        for number in range(self.steps):
+            samples, last = active.samples, active.images
+            margins, gradients = samples.gradient(last)
+            active.images = last.add(self._direction(active, gradients).sign(), alpha=step)
+            if radius is not None:
+                active.images.clamp_(samples.originals - radius, samples.originals + radius)
+            active.images.clamp_(0, 255)
+            if (number + 1) * step <= 0.5:
+                continue  # Every change still rounds to nothing.
+            if problem.budget:
+                # There is always more margin to gain, so every iterate is tried.
+                files = samples.as_files(active.images)
+                samples.record(files, samples.margins(files))
+                stay: Tensor | None = has_direction(gradients)
+            else:
+                stay = _try_the_promising(
+                    active, margins + dot(gradients, active.images - last), gradients
+                )
+            if stay is not None and not active.keep(stay):
+                return True
+        return len(active.samples) < len(rows)
 
-            trying = (changes.abs() > 0.5).flatten(1).any(dim=1)
-            if not problem.budget:
-                expected = margins + (gradients * (active.images - last)).sum(dim=(1, 2, 3))
-                trying &= expected > problem.needed[active.rows]
-            tried = active.rows[trying]
-            reached[tried] = problem.attempt(active.images[trying], tried)
-            # Under a budget there is always more margin to gain.
-            wanting = ~reached[active.rows] | bool(problem.budget)
-            if not active.keep(wanting & has_direction(gradients)):
-                break
-        return reached[rows]
+    def _direction(self, active: Active, gradients: Tensor) -> Tensor:
+        if not self.momentum:
+            return gradients
+        length = gradients.abs().mean(dim=(1, 2, 3), keepdim=True).clamp_(min=1e-30)
+        return active.velocity.mul_(self.momentum).addcdiv_(gradients, length)
+
+
+def _try_the_promising(active: Active, expected: Tensor, gradients: Tensor) -> Tensor | None:
+    """Tries those iterates that should reach the margin. Returns who stays; None if all do."""
+    samples, stay = active.samples, has_direction(gradients)
+    changed = peak_of(active.images - samples.originals) > 0.5
+    # A sample without a gradient gets its last try.
+    tried = ((expected > samples.needed) & changed).where(stay, ~stay).nonzero()[:, 0]
+    if not len(tried):
+        return None
+    some = samples if len(tried) == len(samples) else samples[tried]
+    files = (active.images if some is samples else active.images[tried]).round()
+    some.record(files, some.margins(files))
+    return stay & (samples.cost == torch.inf)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,33 +6,41 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.budget import round_within
-from rdfs.attacks.problem import Problem, has_direction, per_image
+from rdfs.attacks.budget import Budget, peak_of, round_within
+from rdfs.attacks.problem import Problem, dot, per_image
 from rdfs.attacks.searches.active import Active
 from rdfs.settings import Count
 
-# The allowance may double in the first steps, and later change by this share a step.
-_FREE_STEPS, _TRUST = 5, 0.3
-# The first allowance: a little over what the gradient promises, and 60 dB at most.
-_FIRST_GUESS, _FIRST_SHARE = 1.3, 1 / 16
-_CREEP = 0.02
-_LEAST_TURN = 0.02
+# The squared-error budget may double in the first steps, and later change by this share a step.
+_FREE_STEPS, _TRUST_REGION = 5, 0.3
+# The first budget is a little over what the gradient promises, and 60 dB at most.
+_FIRST_OVERSHOOT, _FIRST_ERROR_A_VALUE = 1.3, 1 / 16
+# An unsolved sample's budget grows by at least this share, so it cannot creep up on the margin.
+_MIN_GROWTH = 0.02
+_MIN_TURN = 0.02
 # After this many steps on a plateau, wide turns begin again, and throw the direction off it.
-_RESTART = 30
+_RESTART_AFTER = 30
 # A gain smaller than this share (0.09 dB of squared error) is no reason to go on.
-_PROGRESS = 0.02
-# Gradients that disagree with the direction leave more to gain: a step's wait for each 1%.
-_WAIT_FOR_DISCORD = 100
+_MIN_PROGRESS = 0.02
+# Patience is 100 × the running mean of 1 − cos(gradient, direction).
+_PATIENCE_PER_COSINE_DISTANCE = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Integer(Attack):
     """Our own: searches directly among 8-bit images, for the least distortion in few steps.
 
-    For a linear model, the best whole-valued change within a squared-error allowance is its
-    gradient, scaled and rounded. Each step turns a direction towards the gradient, by a falling
-    angle, makes that change afresh from it, and corrects the allowance by Newton's method. As
-    nothing is kept but the direction, no early choice of pixel can trap the search.
+    For a linear model, the best whole-valued change within a squared-error budget is its gradient,
+    scaled and rounded. So the search keeps only a unit direction d and a budget B. With x the
+    original, and m and g the margin and its gradient at the current file, step t is:
+
+        d ← unit(d + (0.02 + 1 / (t + 0.5)) · unit(g))
+        B ← B + (needed − m) / p, within a trust region
+        file ← x + round(s · d), at the largest s for which the squared error is at most B
+
+    The second line is Newton's method: p is what the best next move of one level gains in margin
+    for each unit of squared error. As the change is made afresh from d in every step, no early
+    choice of pixel can trap the search. With `psnr` or `linf`, B is the budget given.
 
     Attributes:
         steps: the most gradients for one sample.
@@ -47,89 +55,109 @@ class Integer(Attack):
     def search(self, problem: Problem) -> None:
         zeros = torch.zeros_like(problem.needed)
         active = Active(
-            rows=problem.rows,
+            samples=problem[problem.rows],
             files=problem.originals,
             direction=torch.zeros_like(problem.originals),
-            slope=zeros,
-            allowance=zeros,
-            highest=zeros - torch.inf,
+            turns=zeros + 0.5,
             lowest_cost=zeros + torch.inf,
-            stale=zeros,
-            discord=zeros,
-            age=zeros,
-            stuck=zeros,
+            stale_steps=zeros,
         )
+        if not problem.budget:
+            active.slope = active.cosine_distance = active.error_budget = zeros
+            active.highest_margin, active.plateau_steps = zeros - torch.inf, zeros
         for step in range(self.steps):
-            rows, originals = active.rows, problem.originals[active.rows]
-            margins, gradients = problem.gradient(active.files, rows)
-            problem.record(active.files, rows, margins)
-            solved = problem.solved[rows]
-
-            # A plain mean of gradients that cancel is short, and the next would swing it round.
-            turn = per_image(_LEAST_TURN + 1 / (active.age + 0.5))
-            active.age = active.age + 1
+            margins, gradients = active.samples.gradient(active.files)
+            active.samples.record(active.files, margins)
+            cost = active.samples.cost
             pull = _unit(gradients)
-            active.direction = _unit(active.direction + turn * pull)
-            along, cosine = ((g * active.direction).sum(dim=(1, 2, 3)) for g in (gradients, pull))
-            active.slope = active.slope.lerp(along, max(0.05, 1 / (1 + step / 2)))
-            active.discord = active.discord.lerp(1 - cosine, max(0.2, 1 / max(step, 1)))
-            free = active.direction * (originals != torch.where(active.direction > 0, 255, 0))
-
+            free = _turn(active, pull)
+            peak = peak_of(free)
             if problem.budget:
-                share = min(1, (step + 1) / _FREE_STEPS)
-                active.allowance = torch.full_like(margins, share * problem.budget.squared_error)
-                cost, wait = -problem.best_margin[rows], torch.full_like(margins, self.longest_wait)
+                changes = _spend(problem.budget, free, peak, step)
+                patience: Tensor | int = max(self.longest_wait, self.patience)
             else:
-                shortfall = (problem.needed[rows] - margins).nan_to_num(0)
-                price = _price(free, active.files - originals) * active.slope.abs()
-                wanted = _corrected(active, shortfall / price.clamp(min=1e-30), solved, step)
-                # Where more change gains no margin, the direction is at fault and not the size.
-                held = ~solved & (margins <= active.highest + _PROGRESS * shortfall)
-                active.allowance = torch.where(held, active.allowance * (1 + _CREEP), wanted)
-                active.highest = torch.fmax(active.highest, margins)
-                active.stuck = (active.stuck + 1) * held
-                active.age = active.age.where(active.stuck % _RESTART != _RESTART - 1, 0)
-                cost = problem.best_error[rows]
-                wait = (_WAIT_FOR_DISCORD * active.discord).clamp(max=self.longest_wait)
-
-            progress = (cost + _PROGRESS * cost.abs() < active.lowest_cost) | ~solved
-            active.lowest_cost = cost.where(progress, active.lowest_cost)
-            active.stale = (active.stale + 1) * ~progress
-            stay = (active.stale < wait.clamp(min=self.patience)) & has_direction(free)
-
-            reach = problem.budget.largest_change if problem.budget else 255
-            active.files = originals + _best_change(free, active.allowance, originals, reach)
-            if not active.keep(stay):
+                _follow_slope(active, gradients, pull, step)
+                _correct_budget(active, margins, free, solved=cost < torch.inf, step=step)
+                changes = _best_change(free, peak, active.error_budget, 255)
+                patience = _PATIENCE_PER_COSINE_DISTANCE * active.cosine_distance
+                patience = patience.clamp_(self.patience, max(self.longest_wait, self.patience))
+            active.files = (active.samples.originals + changes).clamp_(0, 255)
+            if not active.keep((_count_stale_steps(active, cost) < patience).logical_and_(peak)):
                 break
 
 
 def _unit(images: Tensor) -> Tensor:
     # By the peak first, as the squares of a faint gradient underflow.
-    images = images / per_image(images.flatten(1).abs().amax(dim=1).clamp(min=1e-37))
-    return images / per_image(images.flatten(1).norm(dim=1).clamp(min=1))
+    images = images / per_image(peak_of(images).clamp_(min=1e-37))
+    return images.div_(_length(images).clamp_(min=1))
 
 
-def _price(slopes: Tensor, changes: Tensor) -> Tensor:
-    """What the next best move of one level gains, for each unit of squared error."""
-    return (slopes.abs() / (2 * changes.abs() + 1)).flatten(1).amax(dim=1)
+def _length(images: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True)
 
 
-def _corrected(active: Active, missing: Tensor, solved: Tensor, step: int) -> Tensor:
-    """The allowance that should just reach the margin, if it lacks `missing` at today's price."""
-    allowance, area = active.allowance, active.files[0].numel()
+def _turn(active: Active, pull: Tensor) -> Tensor:
+    """Turns the direction towards `pull`. Returns the part of it in which pixels can move."""
+    # A plain mean of gradients that cancel is short, and the next would swing it round.
+    angle = active.turns.reciprocal().add_(_MIN_TURN)
+    active.turns = active.turns + 1
+    direction = active.direction.addcmul(per_image(angle), pull)
+    active.direction = direction.div_(_length(direction).clamp_(min=1e-30))
+    originals = active.samples.originals
+    return direction.clamp(-originals, 255 - originals)
+
+
+def _follow_slope(active: Active, gradients: Tensor, pull: Tensor, step: int) -> None:
+    """Running means of the margin's slope along the direction, and of how the two disagree."""
+    slope, cosine = dot(gradients, active.direction), dot(pull, active.direction)
+    active.slope = active.slope.lerp(slope, max(0.05, 1 / (1 + step / 2)))
+    active.cosine_distance = active.cosine_distance.lerp(1 - cosine, max(0.2, 1 / max(step, 1)))
+
+
+def _correct_budget(
+    active: Active, margins: Tensor, free: Tensor, solved: Tensor, step: int
+) -> None:
+    """Newton's step towards the squared error that just reaches the margin."""
+    budget, values = active.error_budget, free[0].numel()
+    shortfall = (active.samples.needed - margins).nan_to_num_(0)
+    # Moving a value from k levels of change to k + 1 adds 2k + 1 to the squared error.
+    added_error = (active.files - active.samples.originals).abs_().mul_(2).add_(1)
+    gain_per_error = peak_of(free / added_error) * active.slope.abs()
+    missing = shortfall / gain_per_error.clamp_(min=1e-30)
     if step == 0:
-        return (_FIRST_GUESS * missing).clamp(max=_FIRST_SHARE * area).clamp(min=1)
-    limit = (allowance * (1 if step < _FREE_STEPS else _TRUST)).clamp(min=1)
-    # An unsolved sample always grows, so it cannot creep up on the margin for good.
-    floor = torch.where(solved, -limit, _CREEP * allowance)
-    return (allowance + missing.clamp(floor, limit)).clamp(1, area * 255**2)
+        wanted = (_FIRST_OVERSHOOT * missing).clamp_(1, max(1, _FIRST_ERROR_A_VALUE * values))
+    else:
+        limit = (budget * (1 if step < _FREE_STEPS else _TRUST_REGION)).clamp_(min=1)
+        floor = torch.where(solved, -limit, _MIN_GROWTH * budget)
+        wanted = missing.clamp_(floor, limit).add_(budget).clamp_(1, values * 255**2)
+    # Where more change gains no margin, the direction is at fault and not the size.
+    on_plateau = ~solved & (margins <= active.highest_margin.add(shortfall, alpha=_MIN_PROGRESS))
+    active.error_budget = torch.where(on_plateau, budget * (1 + _MIN_GROWTH), wanted)
+    active.highest_margin = torch.fmax(active.highest_margin, margins)
+    active.plateau_steps = (active.plateau_steps + 1).mul_(on_plateau)
+    if step >= _RESTART_AFTER - 2:
+        restart = active.plateau_steps % _RESTART_AFTER == _RESTART_AFTER - 1
+        active.turns = active.turns.masked_fill(restart, 0.5)
 
 
-def _best_change(slopes: Tensor, allowance: Tensor, originals: Tensor, reach: int) -> Tensor:
-    peak = slopes.flatten(1).abs().amax(dim=1).clamp(min=1e-30)
+def _count_stale_steps(active: Active, cost: Tensor) -> Tensor:
+    """The steps since each solved sample's best image last got better by enough."""
+    no_progress = cost.add(cost.abs(), alpha=_MIN_PROGRESS) >= active.lowest_cost
+    no_progress &= cost < torch.inf
+    active.lowest_cost = active.lowest_cost.where(no_progress, cost)
+    active.stale_steps = (active.stale_steps + 1).mul_(no_progress)
+    return active.stale_steps
+
+
+def _spend(budget: Budget, free: Tensor, peak: Tensor, step: int) -> Tensor:
+    """The best change within a budget that is given, which the first steps work up to."""
+    error = min(1, (step + 1) / _FREE_STEPS) * budget.squared_error
+    if error >= free[0].numel() * budget.largest_change**2:
+        return budget.largest_change * free.sign()
+    return _best_change(free, peak, torch.full_like(peak, error), budget.largest_change)
+
+
+def _best_change(direction: Tensor, peak: Tensor, error_budget: Tensor, reach: int) -> Tensor:
     # At this scale the steepest pixel alone would overspend.
-    generous = slopes / per_image(peak) * per_image(allowance.sqrt() + 1)
-    all_fit = per_image(allowance >= slopes[0].numel() * reach**2)
-    generous = torch.where(all_fit, reach * slopes.sign(), generous)
-    changes = round_within(generous, allowance.ceil(), reach)
-    return changes.clamp_(-originals, 255 - originals)
+    scale = error_budget.sqrt().add_(1).div_(peak.clamp(min=1e-30))
+    return round_within(direction * per_image(scale), error_budget.ceil(), reach)

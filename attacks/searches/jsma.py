@@ -35,7 +35,7 @@ class JSMA(Attack):
             rows = rows[~problem.solved[rows] & (move <= 255 * self.largest_theta)]
 
     def _move_pixels(self, problem: Problem, rows: Tensor, move: int) -> None:
-        reach = problem.budget.largest_change if problem.budget else 255
+        reach = problem.reach
         lower = (problem.originals - reach).clamp_(min=0).flatten(1)
         upper = (problem.originals + reach).clamp_(max=255).flatten(1)
         images = problem.originals.clone()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem, has_direction, per_image
+from rdfs.attacks.problem import Problem, dot, has_direction, per_image
 from rdfs.attacks.searches.active import Active
 from rdfs.attacks.searches.bracket import bracket
 from rdfs.settings import Count, Share, Whole
@@ -65,31 +65,39 @@ class PGD(Attack):
     def _walk(self, problem: Problem, rows: Tensor, radius: Tensor, noise: Tensor) -> Tensor:
         """Returns which rows went far enough."""
         reached = torch.zeros_like(problem.rows, dtype=torch.bool)
-        originals, step = problem.originals[rows], radius * self.step / self.epsilon
+        samples = problem[rows]
+        lower = (samples.originals - radius).clamp_(min=0)
+        upper = (samples.originals + radius).clamp_(max=255)
+        step = radius * (self.step / self.epsilon)
         active = Active(
-            rows=rows,
-            images=(originals + radius * noise).clamp(0, 255),
-            lower=(originals - radius).clamp(min=0),
-            upper=(originals + radius).clamp(max=255),
+            samples=samples,
+            images=samples.originals.addcmul(radius, noise).clamp_(lower, upper),
+            lower=lower,
+            upper=upper,
             step=step,
             shortest=_SHORTEST * step,
-            margins=torch.full_like(problem.needed[rows], -torch.inf),
         )
         for number in range(self.steps + 1):
-            files = problem.as_files(active.images, active.rows)
-            margins, gradients = problem.gradient(files, active.rows)
-            reached[active.rows] = problem.record(files, active.rows, margins)
-
-            shorter = (_SHRINK * active.step).clamp(min=active.shortest)
-            active.step = shorter.where(per_image(margins < active.margins), active.step)
-            active.margins, move = margins, active.step * gradients.sign()
-            active.images = (active.images + move).clamp(active.lower, active.upper)
-
-            stay = ~reached[active.rows] & has_direction(gradients)
-            if number >= _STEPS_BEFORE_GIVING_UP and not problem.budget:
-                corner = (files + (self.steps - number) * move).clamp(active.lower, active.upper)
-                promised = margins + (gradients * (corner.round() - files)).sum(dim=(1, 2, 3))
-                stay &= promised > problem.needed[active.rows]
-            if not active.keep(stay):
+            samples = active.samples
+            files = samples.as_files(active.images) if problem.budget else active.images.round()
+            margins, gradients = samples.gradient(files)
+            far_enough = samples.record(files, margins)
+            if number:
+                shorter = (_SHRINK * active.step).clamp_(min=active.shortest)
+                active.step = shorter.where(per_image(margins < active.margins), active.step)
+            active.margins, signs = margins, gradients.sign()
+            active.images = active.images.addcmul(active.step, signs).clamp_(
+                active.lower, active.upper
+            )
+            if not number:
+                continue  # Hardly any sample leaves at its random start, so nobody waits to see.
+            reached[samples.rows] = far_enough
+            if number < _STEPS_BEFORE_GIVING_UP or problem.budget:
+                hopeful = has_direction(gradients)
+            else:
+                corner = files.addcmul(active.step, signs, value=self.steps - number)
+                corner = corner.clamp_(active.lower, active.upper).round_()
+                hopeful = margins + dot(gradients, corner.sub_(files)) > samples.needed
+            if not active.keep(hopeful.masked_fill_(far_enough, False)):
                 break
         return reached[rows]

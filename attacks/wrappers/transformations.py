@@ -36,6 +36,8 @@ def _warp(
     levels: Tensor, scale: float = 1, degrees: float = 0, x: float = 0, y: float = 0
 ) -> Tensor:
     """Cubic resampling about the centre. The size stays, with the border mirrored."""
+    if levels.is_mps:  # MPS lacks cubic resampling, and the gradient of any.
+        return _warp(levels.cpu(), scale, degrees, x, y).to(levels.device)
     height, width = levels.shape[2:]
     cos, sin = (part(math.radians(degrees)) / scale for part in (math.cos, math.sin))
     matrix = [

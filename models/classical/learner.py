@@ -60,6 +60,7 @@ class FittedHead(nn.Module):
 
     indices: Tensor
     scale: Tensor
+    on_host: dict[str, Tensor]
 
     def __init__(self, learner: Learner, tensors: Fitted, feature_count: int) -> None:
         super().__init__()
@@ -81,6 +82,8 @@ class FittedHead(nn.Module):
         self.is_secret = len(indices) < feature_count
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
+        _keep_host_copies(self)
+        self.register_load_state_dict_post_hook(_keep_host_copies)
 
     @classmethod
     def fit(cls, learner: Learner, samples: Samples, indices: list[int], seed: int) -> "FittedHead":
@@ -100,9 +103,17 @@ class FittedHead(nn.Module):
         return repr(self.learner)
 
     def forward(self, features: Tensor) -> Tensor:
-        fitted = {name: tensor.cpu().double() for name, tensor in self.named_buffers()}
-        values = (features.cpu()[:, self.indices.cpu()].double() - fitted["mean"]) / fitted["scale"]
+        fitted = self.on_host
+        values = (features.cpu()[:, fitted["indices"]].double() - fitted["mean"]) / fitted["scale"]
         return self.learner.score(fitted, values).to(features.dtype).to(features.device)
+
+
+def _keep_host_copies(head: FittedHead, *_: object) -> None:
+    """The buffers follow the module to a GPU, but are needed on the CPU in every call."""
+    head.on_host = {
+        name: tensor.to("cpu", torch.float64 if tensor.is_floating_point() else None)
+        for name, tensor in head.named_buffers()
+    }
 
 
 class FittedBank(nn.ModuleList):

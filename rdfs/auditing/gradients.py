@@ -18,10 +18,10 @@ def agreement(victim: Victim, images: Tensor, labels: Tensor) -> Tensor:
     """
     device, cosines = device_of(victim.model), []
     generator = torch.Generator().manual_seed(0)
-    images, labels = images.to(device).float(), labels.to(device)
+    images, sides = images.to(device).float(), victim.sides(labels.to(device), None)
     with with_gradients(), exact_evaluation(victim.model):
-        gradients = victim.gradient(images, labels, None)[1].flatten(1)
-    for image, label, gradient in zip(images, labels, gradients, strict=True):
+        gradients = victim.gradient(images, sides)[1].flatten(1)
+    for image, goal, gradient in zip(images, sides, gradients, strict=True):
         anywhere = torch.randperm(image.numel(), generator=generator)[:_PIXELS].to(device)
         pixels = torch.cat([gradient.abs().topk(_PIXELS).indices, anywhere])[:, None]
         margins = []
@@ -30,7 +30,7 @@ def agreement(victim: Victim, images: Tensor, labels: Tensor) -> Tensor:
             trials.scatter_(1, pixels, (trials.gather(1, pixels) + move).clamp(0, 255))
             with exact_evaluation(victim.model):
                 trials = trials.view(-1, *image.shape)
-                margins.append(victim.margins(trials, label.expand(len(trials)), None))
+                margins.append(victim.margins(trials, goal.expand(len(trials), -1)))
         predicted, real = gradient[pixels[:, 0]].cpu(), (margins[1] - margins[0]).cpu()
         cosines.append(
             functional.cosine_similarity(predicted.double(), real.double(), dim=0, eps=1e-100)

@@ -68,7 +68,10 @@ class Knowledge:
 
         def distance(images: Tensor) -> Tensor:
             own = self.detector.extract(images).flatten(1).float() / scale
-            return torch.cdist(own, references).amin(dim=1)
+            # The gradient of `cdist` is missing on some devices.
+            with torch.no_grad():
+                nearest = references[torch.cdist(own, references).argmin(dim=1)]
+            return torch.linalg.vector_norm(own - nearest, dim=1)
 
         return distance
 

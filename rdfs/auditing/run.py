@@ -35,7 +35,7 @@ from rdfs.imaging.tiling import WHOLE
 from rdfs.models import Detector, wrap
 from rdfs.models.identity import identity_of
 from rdfs.photos.verdict import CLASS_NAMES
-from rdfs.progress import log
+from rdfs.progress import log, one_job
 from rdfs.report.audit import AUDIT_FILES, check_audit_folder, write_audit
 from rdfs.report.rows import Row, where
 from rdfs.scoring import score
@@ -43,6 +43,7 @@ from rdfs.training.finishing import set_false_alarms
 from rdfs.transferability import DIRECTIONS
 
 
+@one_job()
 def audit(
     detector: nn.Module,
     data: Dataset,

@@ -2,15 +2,16 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib.metadata import version
 from itertools import chain
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from rdfs.compute.precision import exact_float32
 from rdfs.compute.ranks import local_rank
 from rdfs.errors import UsageError, require
 
@@ -36,6 +37,19 @@ def device_of(model: nn.Module, default: DeviceLike = None) -> torch.device:
     """Where the model's weights lie; `default`, or the CPU, if it has none."""
     weights = chain(model.parameters(), model.buffers())
     return next((weight.device for weight in weights), torch.device(default or "cpu"))
+
+
+def move_together(tensors: Sequence[Tensor], device: DeviceLike) -> list[Tensor]:
+    """The tensors on `device`, by one copy, as each copy waits for the device."""
+    target = torch.device(device or "cpu")
+    if len({tensor.device for tensor in tensors}) > 1 or tensors[0].device.type == target.type:
+        return [tensor.to(target) for tensor in tensors]
+    raw = [tensor.contiguous().flatten().view(torch.uint8) for tensor in tensors]
+    parts = torch.cat(raw).to(target).split([len(part) for part in raw])
+    return [
+        part.clone().view(tensor.dtype).view(tensor.shape)
+        for part, tensor in zip(parts, tensors, strict=True)
+    ]
 
 
 def describe(device: torch.device) -> str:
@@ -72,11 +86,6 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     return torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False)
 
 
-def fast_layout(device: torch.device) -> torch.memory_format:
-    """Channels-last, which cuDNN and oneDNN prefer. MPS keeps the default layout."""
-    return torch.contiguous_format if device.type == "mps" else torch.channels_last
-
-
 @cache
 def keep_freed_memory() -> None:
     """Stop glibc from returning each batch's activations to the system, only to ask again.
@@ -106,19 +115,14 @@ def exact_evaluation(model: nn.Module) -> Iterator[None]:
     """Eval mode and frozen weights, in true float32. Everything is restored afterwards."""
     keep_freed_memory()
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
-    device = device_of(model)
-    backends = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    precisions = [(each, each.fp32_precision) for each in backends if device.type == "cuda"]
+    # Any part may lie on a GPU, and a model without weights runs where its images are.
+    device = torch.device("cuda") if torch.cuda.is_available() else device_of(model)
     try:
         for weight in trainable:
             weight.requires_grad_(False)
-        for backend, _ in precisions:
-            backend.fp32_precision = "ieee"
-        with evaluating(model), autocast(device, torch.float32):
+        with evaluating(model), autocast(device_of(model), torch.float32), exact_float32(device):
             yield
     finally:
-        for backend, precision in precisions:
-            backend.fp32_precision = precision
         for weight in trainable:
             weight.requires_grad_(True)
 

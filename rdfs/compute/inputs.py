@@ -34,7 +34,7 @@ def as_pixels(images: Tensor | ArrayLike) -> Tensor:
 
 def as_classes(name: str, values: Tensor | ArrayLike, count: int) -> Tensor:
     """One class number for each image. A single number stands for all."""
-    classes = as_tensor(values)
+    classes = as_tensor(values).cpu()
     classes = classes.expand(count) if classes.ndim == 0 else classes
     require(
         classes.shape == (count,),

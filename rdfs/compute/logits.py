@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from rdfs.compute.devices import evaluating, with_gradients
+from rdfs.compute.devices import device_of, evaluating, with_gradients
+from rdfs.compute.precision import allow_older_flags
 from rdfs.errors import ModelError, NotANumberError
 
 # Stands for an infinite logit, so that differences of logits stay numbers.
@@ -30,7 +31,7 @@ class Adapter(LogitModel):
         self.model, self._read = model, LogitReader()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._read(self.model, images)
+        return self._read(self.model, images).to(images.device)
 
 
 def adapted(model: nn.Module) -> nn.Module:
@@ -43,10 +44,19 @@ def dtype_of(model: nn.Module, default: torch.dtype = torch.float32) -> torch.dt
     return next((weight.dtype for weight in weights if weight.is_floating_point()), default)
 
 
-def call(model: nn.Module, inputs: Tensor) -> Any:
-    """The model's output for a copy of the inputs, which it may change, in its weights' type."""
-    weights = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
-    return model(inputs.to(next(weights, inputs.dtype), copy=True))
+def call(model: nn.Module, inputs: Tensor, *, copy: bool = True) -> Any:
+    """The model's output for inputs that are moved to its weights' device and type.
+
+    With `copy`, the model gets inputs of its own, which it may change in place.
+    """
+    weights = (weight for weight in model.parameters() if weight.is_floating_point())
+    like = next(weights, inputs)
+    try:
+        return model(inputs.to(device_of(model, inputs.device), like.dtype, copy=copy))
+    except RuntimeError as error:
+        if not allow_older_flags(error):
+            raise
+    return call(model, inputs, copy=copy)
 
 
 def two_classes(logits: Tensor) -> Tensor:

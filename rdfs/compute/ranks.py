@@ -2,11 +2,13 @@
 
 import atexit
 import os
+import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -54,7 +56,8 @@ class Team:
             joined = torch.cat([each.flatten() for each in tensors])
             # Gloo knows only the CPU and CUDA, and NCCL only CUDA.
             joined = joined.to("cuda" if distributed.get_backend() == "nccl" else joined.device)
-            joined = joined.cpu() if joined.is_mps else joined
+            if joined.is_mps or (joined.is_cuda and _ranks_share_a_gpu(joined.device)):
+                joined = joined.cpu()
             distributed.all_reduce(joined)
             for each, sums in zip(tensors, joined.split([t.numel() for t in tensors]), strict=True):
                 each.copy_(sums.view(each.shape))
@@ -88,6 +91,17 @@ def join_team() -> Team:
         distributed.init_process_group(backend, timeout=_PATIENCE)
         atexit.register(_leave)
     return Team(distributed.get_rank(), distributed.get_world_size())
+
+
+@cache
+def _ranks_share_a_gpu(device: torch.device) -> bool:
+    """NCCL refuses that. Where the group has Gloo too, the sums then go through the CPU."""
+    if distributed.get_backend() == "nccl":
+        return False
+    gpus: list[Any] = [None] * distributed.get_world_size()
+    own = (platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), device.index)
+    distributed.all_gather_object(gpus, own)
+    return len(set(gpus)) < len(gpus)
 
 
 def _leave() -> None:

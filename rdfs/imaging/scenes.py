@@ -18,7 +18,7 @@ _BITS = _FREQUENCIES**2
 _MAX_DISTANCE = 68
 # A photo with less structure than this is known only by its name and its exact pixels. What little
 # it has, such as a frame or a date stamp, may be the same in other photos.
-_MIN_SPREAD, _MIN_COEFFICIENT = 0.08, 0.2
+_MIN_SPREAD, _MIN_COEFFICIENT = 0.1, 0.2
 # Up to this many signatures are all compared. More are sorted, and compared within runs.
 _ALL_PAIRS, _RUN, _ORDERS = 4096, 256, 32
 

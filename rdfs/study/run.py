@@ -10,6 +10,7 @@ from rdfs.compute.devices import DeviceLike, describe_run, pick_device
 from rdfs.compute.ranks import join_team
 from rdfs.disk.files import PathLike
 from rdfs.disk.steps import Steps
+from rdfs.progress import one_job
 from rdfs.report import write_report
 from rdfs.study.exports import StudyFolders, export, study_folder
 from rdfs.study.feature_attacks import FeatureAttacks
@@ -23,6 +24,7 @@ from rdfs.study.stage import Stage
 from rdfs.study.subject import attacked
 
 
+@one_job()
 def run_study(
     study: PathLike | Mapping[str, Any],
     *,

@@ -1,13 +1,20 @@
 """Replays a function's kernels as one CUDA graph, which saves the time of launching each."""
 
-import warnings
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
+from rdfs.errors import first_line
+
 # Libraries allocate and pick algorithms in their first calls, which a graph must not record.
 _CALLS_BEFORE_CAPTURE = 3
+
+
+class CaptureError(Exception):
+    """The function could not be captured. Nothing of it has run."""
 
 
 class Graphed:
@@ -33,13 +40,39 @@ class Graphed:
 
     def _warm_up(self, function: Callable[..., None], *inputs: Tensor) -> None:
         self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*capturable=True")
-            function(*inputs)
-        torch.cuda.current_stream().wait_stream(self.stream)
+        try:
+            with torch.cuda.stream(self.stream):
+                function(*inputs)
+        finally:
+            torch.cuda.current_stream().wait_stream(self.stream)
 
     def _capture(self, function: Callable[..., None], *inputs: Tensor) -> None:
-        self._inputs, self._graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
-        # NCCL's watchdog thread polls the device, which would abort a capture in the global mode.
-        with torch.cuda.graph(self._graph, stream=self.stream, capture_error_mode="thread_local"):
-            function(*self._inputs)
+        try:
+            self._inputs, self._graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
+            # NCCL's watchdog polls the device, which would abort a capture in the global mode.
+            graph = torch.cuda.graph(
+                self._graph, stream=self.stream, capture_error_mode="thread_local"
+            )
+            with _recoverable(self.stream.device), graph:
+                function(*self._inputs)
+        except Exception as error:
+            raise CaptureError(first_line(error)) from None
+
+
+@contextmanager
+def _recoverable(device: torch.device) -> Iterator[None]:
+    """A capture that fails leaves its stream current, and the random generator in capture mode."""
+    generators = torch.cuda.default_generators[device.index : device.index + 1]
+    states = [generator.clone_state() for generator in generators]
+    was_collecting = gc.isenabled()
+    gc.disable()  # To free another graph during a capture is an error.
+    try:
+        with torch.cuda.stream(torch.cuda.current_stream()):
+            yield
+    except Exception:
+        for generator, state in zip(generators, states, strict=True):
+            generator.graphsafe_set_state(state)
+        raise
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch.nn import functional
 
 from rdfs.compute.batches import Batches
 from rdfs.compute.devices import fast_dtype, seeded, with_gradients
+from rdfs.compute.precision import exact_float32
 from rdfs.keys import Key
 from rdfs.models.heads import HeadBank, score_heads
-from rdfs.progress import progress
+from rdfs.progress import one_job, progress
 from rdfs.training.features import CachedFeatures
 from rdfs.training.recipes import HeadRecipe
 from rdfs.training.stepper import Stepper
@@ -23,6 +25,7 @@ _GROUP_VALUES = {"cpu": 2_000_000}
 _ACCELERATOR_GROUP_VALUES = 100_000_000
 
 
+@one_job()
 def fit_dense_heads(
     cached: CachedFeatures, keys: Sequence[Key], k: int, recipe: HeadRecipe, seed: int
 ) -> HeadBank:
@@ -32,7 +35,7 @@ def fit_dense_heads(
     per_head = sum((recipe.batch_size + a) * b for a, b in pairwise(widths))
     per_head += recipe.batch_size * k
     group = max(1, _GROUP_VALUES.get(device.type, _ACCELERATOR_GROUP_VALUES) // per_head)
-    with with_gradients(), seeded(seed, device):
+    with with_gradients(), seeded(seed, device), exact_float32(device):
         bank = HeadBank(len(keys), k, recipe.hidden).to(device).requires_grad_(False)
         whole = bank.state_dict()
 
@@ -75,15 +78,24 @@ def _fit_group(
     )
     targets = cached.train_labels.float() if cached.train_targets is None else cached.train_targets
 
-    def loss_of(rows: Tensor) -> Tensor:
+    def loss_of(rows: Tensor, progress: Tensor) -> Tensor:
         batch = table.index_select(0, rows)
+        if not torch.is_autocast_enabled(device.type):
+            batch = batch.float()
         if k == len(columns):
             values = batch.expand(keys, -1, -1)
         else:
             values = batch.T.contiguous().index_select(0, positions.flatten()).view(keys, k, -1).mT
         return _losses(heads.score_standardised(values), targets[rows], recipe).sum()
 
-    stepper = Stepper(heads.parameters(), loss_of, recipe, dtype, graph=True)
+    with closing(Stepper(heads, loss_of, recipe, dtype, graph=True)) as stepper:
+        return _run_epochs(heads, stepper, cached, recipe, seed)
+
+
+def _run_epochs(
+    heads: HeadBank, stepper: Stepper, cached: CachedFeatures, recipe: HeadRecipe, seed: int
+) -> dict[str, Tensor]:
+    device, keys = cached.train.device, len(heads.indices)
     rng = np.random.default_rng(seed)
     final = {name: tensor.clone() for name, tensor in heads.state_dict().items()}
     lowest = torch.full((keys,), torch.inf, device=device)
@@ -91,7 +103,9 @@ def _fit_group(
     running = torch.ones(keys, dtype=torch.bool, device=device)
     for steps in recipe.epochs():
         heads.train()
-        rows = torch.from_numpy(rng.integers(len(table), size=(len(steps), recipe.batch_size)))
+        rows = torch.from_numpy(
+            rng.integers(len(cached.train), size=(len(steps), recipe.batch_size))
+        )
         for step, batch_rows in zip(steps, rows.to(device), strict=True):
             stepper(step, batch_rows)
         for name, tensor in heads.state_dict().items():

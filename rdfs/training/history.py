@@ -43,7 +43,11 @@ class History:
             }
 
     def save(self, path: Path, model: nn.Module, stepper: Stepper) -> None:
-        groups = {"now": model.state_dict(), "best": self.best_weights, "adam": stepper.state()}
+        groups = {
+            "now": model.state_dict(),
+            "best": self.best_weights,
+            "adam": stepper.optimisers.state(),
+        }
         tensors = {f"{group}/{name}": t for group in groups for name, t in groups[group].items()}
         header = {name: getattr(self, name) for name in ("run", *_COUNTERS)}
         write_tensors(path, tensors, header, force=True, secret=holds_secret(model))
@@ -67,7 +71,7 @@ class History:
             group, _, name = key.partition("/")
             groups[group][name] = tensor
         model.load_state_dict(groups["now"])
-        stepper.restore(groups["adam"])
+        stepper.optimisers.restore(groups["adam"])
         self.best_weights = groups["best"]
         for name in _COUNTERS:
             setattr(self, name, header[name])

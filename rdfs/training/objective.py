@@ -9,7 +9,6 @@ from torch.nn import functional
 from rdfs.compute.devices import device_of
 from rdfs.compute.ranks import Team
 from rdfs.models import Detector
-from rdfs.models.info import CUSTOM
 from rdfs.training.adversary import hidden, radius_for
 from rdfs.training.recipes import Recipe
 from rdfs.training.stepper import Stepper
@@ -29,6 +28,8 @@ def make_stepper(
 ) -> Stepper:
     """A step on pairs of a pristine and a manipulated patch, as uint8 N×2×1×P×P."""
 
+    victim = detector if against is None else against
+
     @cache
     def constants(pairs: int) -> tuple[int, Tensor, Tensor, Tensor]:
         clean_rows = 2 * max(pairs // _CLEAN_ONE_IN, pairs > 1) if recipe.attack_psnr else 0
@@ -39,13 +40,13 @@ def make_stepper(
         labels, weights, shared = (each.to(device_of(detector)) for each in tensors)
         return clean_rows, labels, weights, shared
 
-    def loss_of(pairs: Tensor) -> Tensor:
+    def loss_of(pairs: Tensor, progress: Tensor) -> Tensor:
         clean_rows, labels, weights, shared = constants(len(pairs))
         images = pairs.flatten(0, 1) / 255
         if recipe.attack_psnr:
-            ramp = (stepper.progress / _RAMP + 0.05).clamp(max=1)
+            ramp = (progress / _RAMP + 0.05).clamp(max=1)
             radius = ramp * radius_for(recipe.attack_psnr, images.shape[-1])
-            victim, rows = against or detector, slice(clean_rows + 1, None, 2)
+            rows = slice(clean_rows + 1, None, 2)
             changes = hidden(victim, images[rows], radius, recipe.attack_steps) - images[rows]
             images[rows] += changes
             if against is None:
@@ -59,10 +60,6 @@ def make_stepper(
             logits = detector(images)
         return (weights * functional.cross_entropy(logits, labels, reduction="none")).sum()
 
-    # A graph would silently freeze any Python branch in a user's network.
-    built_in = detector.info.architecture != CUSTOM
+    graph = all(getattr(model, "can_be_captured", False) for model in (detector, victim))
     rows = recipe.batch_size // 2
-    stepper = Stepper(
-        detector.parameters(), loss_of, recipe, dtype, graph=built_in, rows=rows, team=team
-    )
-    return stepper
+    return Stepper(detector, loss_of, recipe, dtype, graph=graph, rows=rows, team=team)

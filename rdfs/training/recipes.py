@@ -15,6 +15,7 @@ from rdfs.settings import Count, Decibels, Positive, build
 
 # A small folder is learnt by heart, so more passes over it than this only cost time.
 _MOST_PASSES = 60
+_PATCHES_ON_CUDA = 1_600_000
 _WARM_UP = 0.05
 # Adversarial training. False alarms are to be rare, so pristine patches weigh more. With three
 # steps or fewer, a network learns in a long run to mask its gradients.
@@ -144,9 +145,14 @@ def network_recipe(
         epoch, epochs, rate = _PUBLISHED.get((info.architecture, size), _PUBLISHED["bsnet", size])
         recipe = Recipe(epoch * epochs, epoch, learning_rate=rate, patience=0, **_PLAIN_ADAM)
     else:
-        recipe = Recipe(1_500_000, 100_000, 256) if device.type == "cuda" else Recipe()
-        enough = max(_MOST_PASSES * pool_patches, 200 * recipe.batch_size)
-        recipe = replace(recipe, patches=min(recipe.patches, enough))
+        most = _PATCHES_ON_CUDA if device.type == "cuda" else Recipe.patches
+        patches = min(most, max(_MOST_PASSES * pool_patches, 200 * Recipe.batch_size))
+        # A larger batch is faster, but a network needs its steps. So the batch grows only while
+        # they stay as many as on a CPU, and never under a number of patches that the user chose.
+        scale = 1
+        while "patches" not in changes and 2 * scale * Recipe.patches <= patches:
+            scale *= 2
+        recipe = Recipe(patches, scale * Recipe.epoch, scale * Recipe.batch_size)
     return build(Recipe, {**asdict(recipe), **changes}, "training")
 
 

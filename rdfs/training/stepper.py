@@ -1,34 +1,40 @@
 """One optimisation step, as fast as the device allows. Networks and heads both train on it."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 
 from rdfs.compute.batches import Batches
 from rdfs.compute.devices import autocast, keep_freed_memory
+from rdfs.compute.layout import fast_layout, lay_out
 from rdfs.compute.ranks import Team
-from rdfs.training.cuda_graph import Graphed
-from rdfs.training.muon import Muon
+from rdfs.errors import ModelError, first_line, is_out_of_memory
+from rdfs.progress import going_on_without
+from rdfs.training.cuda_graph import CaptureError, Graphed
+from rdfs.training.optimisers import Optimisers
 from rdfs.training.recipes import Recipe
 
 _ALONE = Team()
 
 
 class Stepper:
-    """A step under mixed precision, replayed from CUDA graphs where `graph` allows.
+    """A step in 16 bits and channels-last, replayed from CUDA graphs where `graph` allows.
+
+    If any of these fails on the device or in the model, training goes on without it.
 
     Args:
-        loss_of: the mean loss of some rows of a batch.
+        loss_of: the mean loss of some rows of a batch, given the share of the steps that is done.
         rows: how many rows all ranks' batches have together. With it, a batch that does not fit
             the device is taken in parts.
     """
 
     def __init__(
         self,
-        parameters: Iterable[nn.Parameter],
-        loss_of: Callable[[Tensor], Tensor],
+        model: nn.Module,
+        loss_of: Callable[[Tensor, Tensor], Tensor],
         recipe: Recipe,
         dtype: torch.dtype,
         *,
@@ -36,53 +42,32 @@ class Stepper:
         rows: int | None = None,
         team: Team = _ALONE,
     ) -> None:
-        self.trained = trained = [each for each in parameters if each.requires_grad]
-        self.device, self.dtype = trained[0].device, dtype
-        self.loss_of, self.recipe, self.rows, self.team = loss_of, recipe, rows, team
+        self.model, self.loss_of = model, loss_of
+        self.recipe, self.rows, self.team = recipe, rows, team
+        self.trained = [weight for weight in model.parameters() if weight.requires_grad]
+        self.device = self.trained[0].device
+        # Precisions and layouts, from the fastest.
+        layouts = (fast_layout(self.device), torch.contiguous_format)
+        self._modes = [*dict.fromkeys(product((dtype, torch.float32), layouts))]
+        self.dtype, self.layout = self._modes[0]
+        lay_out(model, self.layout)
         self.use_graph = graph and self.device.type == "cuda" and dtype != torch.float16
-        # A graph would freeze a Python number.
-        rate = torch.tensor(0.0, device=self.device) if self.use_graph else 0.0
-        decay = recipe.weight_decay
-        filters = [p for p in trained if recipe.optimiser == "muon" and Muon.suits(p)]
-        others = [p for p in trained if not any(p is each for each in filters)]
-        self.optimisers: list[torch.optim.Optimizer] = []
-        if filters:
-            self.optimisers.append(Muon(filters, rate, decay, dtype))
-        if others:
-            self.optimisers.append(
-                torch.optim.AdamW(
-                    others, rate, weight_decay=decay, fused=True, capturable=self.use_graph
-                )
-            )
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
-        # The share of the steps that is done, where a graph can read it.
-        self.progress = torch.zeros((), device=self.device)
+        self.optimisers = Optimisers(self.trained, recipe, dtype, self.use_graph)
+        self._progress = torch.zeros((), device=self.device)  # A tensor, which a graph can read.
         self._parts = Batches(-(-rows // team.size)) if rows else None
         self._part_size = self._parts.size if self._parts else recipe.batch_size
+        self._has_stepped = False
         self.forget_graph()
         keep_freed_memory()
 
     def __call__(self, step: int, batch: Tensor) -> Tensor:
         """Take step number `step`. Returns this rank's loss without waiting for the device."""
-        rate = self.recipe.rate_at(step)
-        self.progress.fill_(step / self.recipe.steps)
-        for optimiser in self.optimisers:
-            (group,) = optimiser.param_groups
-            group["lr"] = group["lr"].fill_(rate) if self.use_graph else rate
-
-        def differentiate(part_size: int) -> None:
-            if part_size != self._part_size:
-                self._part_size = part_size
-                self.forget_graph()
-            self._run_backward(self._find_gradients, batch)
-
-        if self._parts:
-            self._parts.attempt(differentiate)
-        else:
-            self._run_backward(self._find_gradients, batch)
+        self._progress.fill_(step / self.recipe.steps)
+        self._differentiate_in_any_mode(batch)
         if self.team.size > 1:
             self._add_up_gradients()
-        self._run_update(self._apply_gradients)
+        self.optimisers.set_rate(self.recipe.rate_at(step))
+        self._run(self._run_update, self.optimisers.step)
         return self._loss
 
     def forget_graph(self) -> None:
@@ -94,14 +79,72 @@ class Stepper:
             stream = torch.cuda.Stream(self.device)
             self._run_backward, self._run_update = Graphed(stream), Graphed(stream)
 
+    def close(self) -> None:
+        """Free the graphs, and the gradients that lie in their memory."""
+        self.use_graph = False
+        self.forget_graph()
+        self.optimisers.zero_grad()
+
+    def _differentiate_in_any_mode(self, batch: Tensor) -> None:
+        # A first step that fails must leave no trace, or a resumed run would differ.
+        undo = _snapshot(self.model, self.device) if not self._has_stepped else lambda: None
+        (fast_type, fast), cause = self._modes[0], None
+        while True:
+            try:
+                self._differentiate(batch)
+                break
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+                cause = cause or first_line(error)
+                if len(self._modes) == 1:
+                    raise ModelError(f"the network does not train: {first_line(error)}") from error
+            undo()
+            self._take_next_mode()
+        self._has_stepped = True
+        if cause and self.dtype != fast_type:
+            going_on_without("16-bit training", cause)
+        if cause and self.layout != fast:
+            going_on_without("channels-last", cause)
+
+    def _take_next_mode(self) -> None:
+        del self._modes[0]
+        self.dtype, self.layout = self._modes[0]
+        self.optimisers.zero_grad()
+        lay_out(self.model, self.layout)
+        self.optimisers.rebuild(self.dtype)
+        self.forget_graph()
+
+    def _differentiate(self, batch: Tensor) -> None:
+        def in_parts_of(size: int) -> None:
+            if size != self._part_size:
+                self._part_size = size
+                self.forget_graph()
+            self._run(self._run_backward, self._find_gradients, batch)
+
+        if self._parts:
+            self._parts.attempt(in_parts_of)
+        else:
+            in_parts_of(self._part_size)
+
+    def _run(
+        self, runner: Callable[..., None], function: Callable[..., None], *inputs: Tensor
+    ) -> None:
+        try:
+            runner(function, *inputs)
+        except CaptureError as error:
+            going_on_without("CUDA graphs", str(error))
+            self.use_graph = False
+            self.forget_graph()
+            function(*inputs)
+
     def _find_gradients(self, batch: Tensor) -> None:
-        for optimiser in self.optimisers:
-            optimiser.zero_grad()
+        self.optimisers.zero_grad()
         losses = []
         for part in batch.split(self._part_size):
             with autocast(self.device, self.dtype):
-                loss = self.loss_of(part) * (len(part) / (self.rows or len(batch)))
-            self.scaler.scale(loss).backward()
+                loss = self.loss_of(part, self._progress) * (len(part) / (self.rows or len(batch)))
+            self.optimisers.scaler.scale(loss).backward()
             losses.append(loss.detach())
         self._loss = torch.stack(losses).sum()
 
@@ -112,27 +155,18 @@ class Stepper:
                 weight.grad = torch.zeros_like(weight)
         self.team.add_up([weight.grad for weight in self.trained if weight.grad is not None])
 
-    def _apply_gradients(self) -> None:
-        for optimiser in self.optimisers:
-            self.scaler.step(optimiser)
-        self.scaler.update()
 
-    def state(self) -> dict[str, Tensor]:
-        """The optimisers' moments, flat enough for a safetensors file."""
-        return {
-            f"{number}.{index}.{name}": value
-            for number, optimiser in enumerate(self.optimisers)
-            for index, moments in optimiser.state_dict()["state"].items()
-            for name, value in moments.items()
-        }
+def _snapshot(model: nn.Module, device: torch.device) -> Callable[[], None]:
+    """A function that puts the model's statistics and the random state back as they are now."""
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    accelerator = None if device.type == "cpu" else torch.get_device_module(device)
+    on_cpu, on_device = torch.get_rng_state(), accelerator and accelerator.get_rng_state(device)
 
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        states = [optimiser.state_dict() for optimiser in self.optimisers]
-        for key, value in tensors.items():
-            number, index, name = key.split(".")
-            weight = self.optimisers[int(number)].param_groups[0]["params"][int(index)]
-            # The fused kernel walks memory, so moments need their parameter's strides.
-            like = torch.empty_like(weight) if value.ndim else torch.empty(())
-            states[int(number)]["state"].setdefault(int(index), {})[name] = like.copy_(value)
-        for optimiser, state in zip(self.optimisers, states, strict=True):
-            optimiser.load_state_dict(state)
+    def undo() -> None:
+        for buffer, before in buffers:
+            buffer.copy_(before)
+        torch.set_rng_state(on_cpu)
+        if accelerator:
+            accelerator.set_rng_state(on_device, device)
+
+    return undo

@@ -1,5 +1,7 @@
 """Trains a detector, on any device."""
 
+import copy
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from rdfs.imaging.tiling import WHOLE, parse_size
 from rdfs.models import PRESETS, Detector, create, wrap
 from rdfs.models.info import COMPOSITE, CUSTOM
 from rdfs.models.registry import assemble
+from rdfs.progress import one_job
 from rdfs.training.classical import fit_classical
 from rdfs.training.epochs import fit
 from rdfs.training.finishing import check_false_alarms, finish
@@ -27,6 +30,7 @@ from rdfs.training.recipes import HARDENED_FALSE_ALARMS, HARDENING, Recipe, netw
 from rdfs.training.tuning import tuned
 
 
+@one_job()
 def train(
     model: str | nn.Module,
     data: Dataset,
@@ -70,7 +74,9 @@ def train(
     if state_file:
         team.from_leader(lambda: check_outputs([state_file], data.files, force=True))
     detector = _prepare(model, data, preset, seed)
-    against = None if against is None else adapted(against)
+    if against is not None and against is not detector:
+        # A copy on the training's device, so that no step has to wait for another.
+        against = adapted(copy.deepcopy(against).to(target))
     if harden:
         require(not detector.is_classical, "only a network can be hardened")
         settings, false_alarms = HARDENING | settings, false_alarms or HARDENED_FALSE_ALARMS
@@ -84,8 +90,8 @@ def train(
             with_gradients(),
             seeded(seed, target),
             tuned(detector, target, mixed=recipe.mixed_precision) as dtype,
+            closing(make_stepper(detector, recipe, dtype, team, against)) as stepper,
         ):
-            stepper = make_stepper(detector, recipe, dtype, team, against)
             fit(detector, data, stepper, seed, state_file, against or detector)
         finish(detector, data, recipe, seed, false_alarms)
     if out is not None:
