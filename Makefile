@@ -25,12 +25,12 @@ $(READY): pyproject.toml
 
 gpu-check: $(CHECK)/.ready
 	@test -n "$$IMAGES" || { echo "usage: make gpu-check IMAGES=DIR [OPTIONS=--quick]"; exit 2; }
-	$(CHECK)/bin/python scripts/gpu_check.py "$$IMAGES" --force $(OPTIONS)
+	$(CHECK)/bin/python scripts/benchmarks/gpu_check.py "$$IMAGES" --force $(OPTIONS)
 
 # This environment sees the packages of $(PYTHON), so the torch that is installed is the one checked.
 $(CHECK)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(CHECK)
-	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+	$(PYTHON) -c 'import sys; print(*(p for p in sys.path if p.endswith("-packages")), sep="\n")' \
 		> "$$($(CHECK)/bin/python -c 'import site; print(site.getsitepackages()[0])')/outer.pth"
 	$(CHECK)/bin/pip freeze --all | grep '^torch==' > $(CHECK)/constraints.txt || true
 	$(CHECK)/bin/pip install --quiet -c $(CHECK)/constraints.txt --editable . pytest pytest-xdist

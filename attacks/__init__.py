@@ -5,7 +5,7 @@ from rdfs.attacks.feature_descent import FeatureDescent, FeatureResult, margin_f
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.registry import ATTACKS, create
 from rdfs.attacks.result import AttackResult
-from rdfs.attacks.wrappers.ensemble import Ensemble
+from rdfs.attacks.wrappers.views import Ensemble
 
 __all__ = [
     "ATTACKS",

@@ -13,20 +13,34 @@ from torch import Tensor, nn
 
 from rdfs.attacks.budget import Budget, peak_of
 from rdfs.attacks.problem import Problem, has_direction, per_image
-from rdfs.attacks.result import AttackResult, psnr
+from rdfs.attacks.result import AttackResult
 from rdfs.attacks.victim import Victim, margins_of
-from rdfs.attacks.wrappers.expectation import Transformed
 from rdfs.attacks.wrappers.transferable import InputDiversity, TranslationInvariance
 from rdfs.attacks.wrappers.transformations import fresh_trials, parse_transformations
-from rdfs.compute.batches import Batches, batch_size_for
-from rdfs.compute.devices import device_of, exact_evaluation, move_together, seeded, with_gradients
-from rdfs.compute.inputs import as_classes, as_pixels
-from rdfs.compute.layout import in_any_layout
-from rdfs.compute.logits import adapted, require_numbers
-from rdfs.errors import require
-from rdfs.imaging.whole_images import Images, WholeImages
-from rdfs.progress import progress
-from rdfs.settings import Count, Decibels, NonNegative, Share, Whole
+from rdfs.attacks.wrappers.views import Transformed
+from rdfs.core.compute.batches import AdaptiveBatches, batch_size_for
+from rdfs.core.compute.devices import (
+    device_of,
+    exact_evaluation,
+    move_together,
+    seeded,
+    with_gradients,
+)
+from rdfs.core.compute.inputs import as_classes, as_pixels
+from rdfs.core.compute.layout import in_any_layout
+from rdfs.core.compute.logits import adapted, require_numbers
+from rdfs.core.errors import require
+from rdfs.core.progress import progress
+from rdfs.core.settings import (
+    Decibels,
+    Fraction,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    Settings,
+)
+from rdfs.imaging.image_list import ImageList, Images
+from rdfs.metrics.distortion import psnr
 
 # Searching several batches together keeps them full while finished samples leave.
 _BATCHES_AT_ONCE = 16
@@ -38,8 +52,8 @@ _DEVIATIONS, _TRIES = 3, 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(ABC):
-    """Settings and a search. Call it as `attack(model, images, labels)`.
+class Attack(Settings, ABC):
+    """An attack: its settings and its search. Call it as `attack(model, images, labels)`.
 
     Attributes:
         margin: the logit difference by which the model must err.
@@ -53,19 +67,20 @@ class Attack(ABC):
             any size is halved if the device runs out of memory.
     """
 
-    margin: NonNegative = 0.0
+    margin: NonNegativeFloat = 0.0
     psnr: Decibels | None = None
-    linf: Annotated[Count, Field(le=255)] | None = None
+    linf: Annotated[PositiveInt, Field(le=255)] | None = None
     survive: str | None = None
-    draws: Count = 4
-    diversity: Share | None = None
-    translation: Count | None = None
-    seed: Whole = 0
-    batch_size: Count | None = None
+    draws: PositiveInt = 4
+    diversity: Fraction | None = None
+    translation: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+    batch_size: PositiveInt | None = None
 
     needs_gradient: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.survive:
             parse_transformations(self.survive)
 
@@ -83,13 +98,17 @@ class Attack(ABC):
         """Attack any classifier that maps [0, 1] images to logits.
 
         Args:
+            model: the classifier. It is left as it was.
             images: N×C×H×W, uint8 or float in [0, 1]. The result lies on their device.
                 A data set's whole images, which differ in size, will do too.
             labels: the true classes.
             target: the classes to reach. Without it, any wrong class will do.
+
+        Returns:
+            The 8-bit images, and what they achieve.
         """
         require(isinstance(model, nn.Module), "the model must be a torch.nn.Module")
-        if isinstance(images, WholeImages):
+        if isinstance(images, ImageList):
             return self._one_by_one(model, images, labels, target)
         with with_gradients():
             pixels = as_pixels(images)
@@ -108,7 +127,7 @@ class Attack(ABC):
     def _one_by_one(
         self,
         model: nn.Module,
-        images: WholeImages,
+        images: ImageList,
         labels: Tensor | ArrayLike,
         target: Tensor | ArrayLike | None,
     ) -> AttackResult:
@@ -118,7 +137,7 @@ class Attack(ABC):
             self(model, image, classes[row], None if targets is None else targets[row])
             for row, image in enumerate(progress(images, "attacking", "image"))
         ]
-        return AttackResult.join(parts, whole=True)
+        return AttackResult.join(parts, as_list=True)
 
     def _wrapped(self, model: nn.Module) -> nn.Module:
         if self.diversity:
@@ -131,7 +150,7 @@ class Attack(ABC):
         self, model: nn.Module, pixels: Tensor, classes: Tensor, device: torch.device
     ) -> AttackResult:
         """`classes` has a column of labels, and perhaps one of targets."""
-        batches = Batches(self.batch_size or batch_size_for(device, pixels[0].numel()))
+        batches = AdaptiveBatches(self.batch_size or batch_size_for(device, pixels[0].numel()))
         judge: Victim | None = None
 
         def attack_rows(rows: slice) -> AttackResult:
@@ -170,7 +189,7 @@ class Attack(ABC):
         if judge.is_random:
             needed += _DEVIATIONS * _draws(victim, originals, sides).std(dim=0)
 
-        files, queries = originals.clone(), torch.zeros_like(labels)
+        rounded, queries = originals.clone(), torch.zeros_like(labels)
         rows = attacked.nonzero()[:, 0]
         # One sample that yields NaN merely fails. If all do, a rate of 0% would mislead.
         if not len(rows) and len(before) > 1 and before.isnan().all():
@@ -182,34 +201,34 @@ class Attack(ABC):
                     victim, originals[rows], labels[rows], goals, needed[rows], budget
                 )
                 self.search(problem)
-                files[rows] = problem.best.round().clamp_(0, 255)
+                rounded[rows] = problem.best.round().clamp_(0, 255)
                 queries.index_add_(0, rows, problem.queries)
             # The verdict trusts nothing that the search said.
-            margins = _sure_margins(victim, files, sides)
+            margins = _sure_margins(victim, rounded, sides)
             success = attacked & (margins - self.margin > slack / 2)
             if budget or not judge.is_random:
                 break
-            rows = (attacked & ~success & has_direction(files - originals)).nonzero()[:, 0]
+            rows = (attacked & ~success & has_direction(rounded - originals)).nonzero()[:, 0]
             if not len(rows):
                 break
             needed += (needed - self.margin) / 2 + (self.margin - margins)
 
         if self.survive:
-            margins = _sure_margins(judge, files, sides)
+            margins = _sure_margins(judge, rounded, sides)
         if not budget:
-            files, margins = (
-                files.where(per_image(success), originals),
+            rounded, margins = (
+                rounded.where(per_image(success), originals),
                 margins.where(success, before),
             )
-        survival = self._survival(judge, files, sides)
-        quality = psnr(files, originals)
-        return [files.byte(), success, misclassified, quality, margins, survival, queries]
+        survival = self._survival(judge, rounded, sides)
+        quality = psnr(rounded, originals)
+        return [rounded.byte(), success, misclassified, quality, margins, survival, queries]
 
-    def _survival(self, judge: Victim, files: Tensor, sides: Tensor) -> Tensor:
+    def _survival(self, judge: Victim, rounded: Tensor, sides: Tensor) -> Tensor:
         if not self.survive:
-            return files.new_full((len(files),), torch.nan)
+            return rounded.new_full((len(rounded),), torch.nan)
         once = replace(judge, draws=1)
-        trials = (transform(files, seed) for transform, seed in fresh_trials(self.survive))
+        trials = (transform(rounded, seed) for transform, seed in fresh_trials(self.survive))
         return torch.stack([once.margins(trial, sides) > 0 for trial in trials]).float().mean(dim=0)
 
     def budget(self, values: int) -> Budget | None:
@@ -218,13 +237,13 @@ class Attack(ABC):
         return Budget.of(self.psnr, self.linf, values) if limited else None
 
 
-def _sure_margins(victim: Victim, files: Tensor, sides: Tensor) -> Tensor:
+def _sure_margins(victim: Victim, rounded: Tensor, sides: Tensor) -> Tensor:
     """The margins; for a random model, those that nearly all of its draws exceed."""
     if not victim.is_random:
-        return victim.margins(files, sides)
-    return _draws(victim, files, sides).sort(dim=0).values[_ALLOWED_MISSES]
+        return victim.margins(rounded, sides)
+    return _draws(victim, rounded, sides).sort(dim=0).values[_ALLOWED_MISSES]
 
 
-def _draws(victim: Victim, files: Tensor, sides: Tensor) -> Tensor:
+def _draws(victim: Victim, rounded: Tensor, sides: Tensor) -> Tensor:
     once = replace(victim, draws=1)
-    return torch.stack([once.margins(files, sides) for _ in range(_VERDICT_DRAWS)])
+    return torch.stack([once.margins(rounded, sides) for _ in range(_VERDICT_DRAWS)])

@@ -7,6 +7,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from rdfs.metrics.distortion import squared_error_at
+
 # Sizes of changes are counted in bins of 2%, from under half a level to 2^17 levels.
 _BINS_AN_OCTAVE, _OCTAVES = 32, 18
 _BINS = _BINS_AN_OCTAVE * _OCTAVES
@@ -22,7 +24,7 @@ class Budget:
     @classmethod
     def of(cls, psnr: float | None, linf: int | None, values: int) -> "Budget":
         largest = 255 if linf is None else linf
-        by_psnr = math.inf if psnr is None else math.floor(values * 255**2 / 10 ** (psnr / 10))
+        by_psnr = math.inf if psnr is None else math.floor(squared_error_at(psnr, values))
         return cls(min(by_psnr, values * largest**2), largest)
 
     def radius(self, values: int) -> float:

@@ -8,22 +8,29 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rdfs.attacks.searches.active import Active
-from rdfs.compute.devices import with_gradients
-from rdfs.compute.inputs import as_classes, as_tensor
-from rdfs.compute.logits import adapted, require_numbers, scores_of, two_classes
-from rdfs.errors import require
-from rdfs.settings import Count, NonNegative, Share
+from rdfs.attacks.problem import Active
+from rdfs.core.compute.devices import with_gradients
+from rdfs.core.compute.inputs import as_classes, as_tensor
+from rdfs.core.compute.logits import adapted, require_numbers, scores_of, two_classes
+from rdfs.core.errors import require
+from rdfs.core.settings import Fraction, NonNegativeFloat, PositiveInt, Settings
 
 _SLACK = 1e-3
 _HEAD_STARTS = (0.0, 0.2, 0.4, 0.6, 0.8)
 
 
 def margin_for(probability: float) -> float:
-    """The margin at which the true class has this probability.
+    """Convert the probability that an attack may leave the true class into a margin.
 
-    >>> margin_for(0.5)
-    0.0
+    Args:
+        probability: above 0, and up to 0.5.
+
+    Returns:
+        The logit difference ln((1 − p) / p).
+
+    Example:
+        >>> margin_for(0.5)
+        0.0
     """
     require(0 < probability <= 0.5, f"a probability lies above 0 and up to 0.5, not {probability}")
     return math.log((1 - probability) / probability)
@@ -31,7 +38,7 @@ def margin_for(probability: float) -> float:
 
 @dataclass(frozen=True)
 class FeatureResult:
-    """Per-sample tensors. No image need have these features.
+    """The outcome of an attack on features, for each sample. No image need have these features.
 
     Attributes:
         features: a sample that failed, or was misclassified already, keeps its own.
@@ -51,7 +58,7 @@ class FeatureResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeatureDescent:
+class FeatureDescent(Settings):
     """Gradient descent on the features, until the head errs by the margin (Biggio, 2013).
 
     Attributes:
@@ -60,10 +67,10 @@ class FeatureDescent:
             in place of the detector's own head.
     """
 
-    margin: NonNegative = 0.0
-    steps: Count = 200
-    step: Share = 0.01
-    subsets: Count | None = None
+    margin: NonNegativeFloat = 0.0
+    steps: PositiveInt = 200
+    step: Fraction = 0.01
+    subsets: PositiveInt | None = None
 
     def __call__(
         self,
@@ -73,10 +80,17 @@ class FeatureDescent:
         scale: Tensor | float = 1.0,
         towards: Tensor | None = None,
     ) -> FeatureResult:
-        """Attack a function from N×features to N×2 logits, or to N logit differences.
+        """Attack feature vectors.
 
-        Distances and the SNR are those of `features / scale`. An RBF kernel's slope can lead to a
-        plateau; a sample that fails starts again nearer `towards`, a vector of the other class.
+        Args:
+            head: a function from N×features to N×2 logits, or to N logit differences.
+            features, labels: N×features, and their true classes.
+            scale: distances and the SNR are those of `features / scale`.
+            towards: a vector of the other class. An RBF kernel's slope can lead to a plateau, so a
+                sample that fails starts again nearer to this.
+
+        Returns:
+            The changed features, and what they achieve.
         """
         with with_gradients():
             start = as_tensor(features).float()

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
-from rdfs.attacks.victim import Victim, with_gradient_of
-from rdfs.errors import ModelError, UsageError, first_line, is_out_of_memory, look_up, require
-from rdfs.settings import Positive
+from rdfs.attacks.victim import Victim
+from rdfs.core.compute.inputs import with_gradient_of
+from rdfs.core.errors import ModelError, UsageError, first_line, is_out_of_memory, look_up, require
+from rdfs.core.settings import PositiveFloat
 
 PREFIX = "foolbox:"
 
@@ -28,7 +29,7 @@ class FoolboxAttack(Attack):
 
     name: str
     options: dict[str, Any] = field(default_factory=dict)
-    epsilons: tuple[Positive, ...] = ()
+    epsilons: tuple[PositiveFloat, ...] = ()
     rounding: bool = True
 
     needs_gradient: ClassVar[bool] = False

@@ -1,17 +1,20 @@
 """What a search works on: the samples, the goal, and the best 8-bit image so far of each."""
 
 from functools import cached_property
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from rdfs.attacks.budget import Budget
-from rdfs.attacks.result import squared_error
 from rdfs.attacks.victim import Victim
+from rdfs.metrics.distortion import squared_error
 
 
 class Problem:
-    """Images are floats in grey levels, N×C×H×W. `rows` says which samples a call is about.
+    """What a search works on: the samples, their goal, and the best image so far of each.
+
+    Images are floats in grey levels, N×C×H×W. `rows` says which samples a call is about.
 
     The goal is the least distortion whose margin exceeds `needed`; or, with a `budget`, the
     greatest margin within it. A search proposes images, and this keeps the best for the goal.
@@ -68,8 +71,8 @@ class Problem:
         if not len(rows):
             return rows.bool()
         samples = self[rows]
-        files = samples.as_files(images)
-        far_enough = samples.record(files, samples.margins(files))
+        rounded = samples.as_files(images)
+        far_enough = samples.record(rounded, samples.margins(rounded))
         if self.budget:
             return ~self.budget.allows(images.clamp(0, 255).round() - samples.originals)
         return far_enough
@@ -78,12 +81,12 @@ class Problem:
         """The nearest whole-valued images that the goal allows."""
         return self[rows].as_files(images)
 
-    def record(self, files: Tensor, rows: Tensor, margins: Tensor) -> Tensor:
+    def record(self, rounded: Tensor, rows: Tensor, margins: Tensor) -> Tensor:
         """Keep those of these whole-valued images that are the best so far.
 
         Returns which went far enough: they reach the margin or, under a budget, break it.
         """
-        return self[rows].record(files, margins)
+        return self[rows].record(rounded, margins)
 
 
 class Samples:
@@ -131,16 +134,16 @@ class Samples:
             return self.originals + budget.fit(images - self.originals)
         return images.round_()
 
-    def record(self, files: Tensor, margins: Tensor, errors: Tensor | None = None) -> Tensor:
-        """`errors` are the files' squared errors, if the search has them anyway."""
+    def record(self, rounded: Tensor, margins: Tensor, errors: Tensor | None = None) -> Tensor:
+        """`errors` are their squared errors, if the search has them anyway."""
         problem = self.problem
         if problem.budget:
-            is_valid, cost = problem.budget.allows(files - self.originals), -margins
+            is_valid, cost = problem.budget.allows(rounded - self.originals), -margins
         else:
             is_valid = margins > self.needed
-            cost = squared_error(files, self.originals) if errors is None else errors
+            cost = squared_error(rounded, self.originals) if errors is None else errors
         slots = self.rows.where(is_valid & (cost < self.cost), problem._slots[-1])
-        problem._best.index_copy_(0, slots, files)
+        problem._best.index_copy_(0, slots, rounded)
         problem._cost.index_copy_(0, slots, cost)
         return ~is_valid if problem.budget else is_valid
 
@@ -163,3 +166,14 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
 
 def has_direction(gradients: Tensor) -> Tensor:
     return gradients.any(dim=(1, 2, 3))
+
+
+class Active(SimpleNamespace):
+    """Named tensors with one row for each sample. A finished sample leaves all of them at once."""
+
+    def keep(self, stay: Tensor) -> bool:
+        """Drop the other samples, and say whether any are left. This waits for the device, once."""
+        kept = stay.nonzero()[:, 0]
+        if 0 < len(kept) < len(stay):
+            vars(self).update({name: rows[kept] for name, rows in vars(self).items()})
+        return len(kept) > 0

@@ -14,9 +14,9 @@ from rdfs.attacks.searches.integer import Integer
 from rdfs.attacks.searches.jsma import JSMA
 from rdfs.attacks.searches.lbfgs import LBFGS
 from rdfs.attacks.searches.pgd import PGD
-from rdfs.errors import look_up, require
-from rdfs.plugins import import_reference, is_reference
-from rdfs.settings import build
+from rdfs.core.errors import look_up, require
+from rdfs.core.plugins import import_reference, is_reference
+from rdfs.core.settings import build
 
 # The name of `FeatureDescent` in a study.
 FEATURES = "features"
@@ -36,10 +36,20 @@ ATTACKS: dict[str, type[Attack]] = {
 
 
 def create(name: str, /, **settings: Any) -> Attack:
-    """The attack of that name, `foolbox:ClassName`, or your own as `package.module:Class`.
+    """Make an attack.
 
-    >>> create("cw", margin=10).margin
-    10.0
+    Args:
+        name: one that `rdfs list` shows, `foolbox:ClassName`, or your `package.module:Class`.
+        settings: the fields of `Attack`, and those of that attack.
+
+    Returns:
+        The attack. Call it as `attack(model, images, labels)`.
+
+    Example:
+        >>> detector, attack = rdfs.load("bsnet-median"), create("integer", margin=2)
+        >>> patches = rdfs.PatchDataset("photos", task="median").test.of_class(1, 2)
+        >>> attack(detector, patches.images, patches.labels).success_rate
+        1.0
     """
     require(
         name != FEATURES, f"the attack {name!r} makes no image; use it in a study, or try 'pixel'"

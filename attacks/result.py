@@ -7,18 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rdfs.imaging.whole_images import WholeImages
+from rdfs.imaging.image_list import ImageList
 
 
 @dataclass(frozen=True)
 class AttackResult:
-    """Per-sample tensors, all measured in float32 on the 8-bit images.
+    """The outcome of an attack for each sample, measured in float32 on the 8-bit images.
 
     Attributes:
         images: uint8. A sample that failed, or was misclassified already, keeps its original.
-            Under a budget, a failed sample keeps the best attempt. `WholeImages` if those came in.
+            Under a budget, a failed sample keeps the best attempt. `ImageList` if those came in.
         success: the model was right before, and now errs by more than the margin.
         misclassified: the model was wrong before the attack, so the sample was left alone.
         psnr: in dB, against the original. It is infinite where nothing changed.
@@ -55,20 +54,11 @@ class AttackResult:
         return cls(images, none.bool(), none.bool(), none, none, none, none.long())
 
     @classmethod
-    def join(cls, parts: Sequence["AttackResult"], *, whole: bool = False) -> "AttackResult":
-        """With `whole`, each part is one image, and their sizes may differ."""
-        if len(parts) == 1 and not whole:
+    def join(cls, parts: Sequence["AttackResult"], *, as_list: bool = False) -> "AttackResult":
+        """With `as_list`, each part is one image, and their sizes may differ."""
+        if len(parts) == 1 and not as_list:
             return parts[0]
         parts = parts or [cls.empty(torch.empty(0))]
         images, *measures = ([getattr(part, f.name) for part in parts] for f in fields(cls))
-        joined = WholeImages.of(filter(len, images)) if whole else torch.cat(images)
+        joined = ImageList.of(filter(len, images)) if as_list else torch.cat(images)
         return cls(joined, *map(torch.cat, measures))
-
-
-def squared_error(images: Tensor, originals: Tensor) -> Tensor:
-    """Each sample's sum of squared changes, in grey levels."""
-    return functional.mse_loss(images.float(), originals, reduction="none").sum(dim=(1, 2, 3))
-
-
-def psnr(images: Tensor, originals: Tensor) -> Tensor:
-    return 10 * torch.log10(255**2 * images.shape[1:].numel() / squared_error(images, originals))

@@ -8,11 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rdfs.compute.batches import batch_size_for
-from rdfs.compute.devices import device_of, exact_evaluation, move_together, seeded, with_gradients
-from rdfs.compute.layout import in_any_layout
-from rdfs.compute.logits import LogitModel, dtype_of
-from rdfs.errors import NoGradientError
+from rdfs.core.compute.batches import batch_size_for
+from rdfs.core.compute.devices import (
+    device_of,
+    exact_evaluation,
+    move_together,
+    seeded,
+    with_gradients,
+)
+from rdfs.core.compute.layout import in_any_layout
+from rdfs.core.compute.logits import LogitModel, dtype_of
+from rdfs.core.errors import NoGradientError
 
 # Room above the margin, relative to the logits, for other batches' and devices' rounding.
 _SLACK = 1e-3
@@ -36,11 +42,6 @@ def views_of(model: nn.Module, images: Tensor) -> Tensor:
     if isinstance(model, ManyViews):
         return model.views(images)
     return model(images).to(images.device, torch.float32)[:, None]
-
-
-def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
-    """Exactly `value`, but differentiated as `surrogate`."""
-    return value.detach() + (surrogate - surrogate.detach())
 
 
 def margins_of(logits: Tensor, sides: Tensor) -> Tensor:

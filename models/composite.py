@@ -1,32 +1,34 @@
 """Detectors that hold others: ensembles, a guard in front, and keyed switching."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rdfs.compute.devices import device_of, exact_evaluation
-from rdfs.compute.layout import in_any_layout
-from rdfs.compute.logits import call, scores_of
-from rdfs.errors import ModelError, require
-from rdfs.imaging.tiling import WHOLE, least_side
-from rdfs.keys import Key, holds_secret
-from rdfs.models.classical.family import FeatureLayer, grey_levels
+from rdfs.core.compute.devices import device_of
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.errors import UsageError, require
+from rdfs.core.keys import Key, holds_secret
+from rdfs.core.settings import Settings, build
+from rdfs.core.specs import InputSpec
+from rdfs.models.classical.family import grey_levels
 from rdfs.models.classical.learner import FittedHead
-from rdfs.models.detector import Detector, photos_seen_by
-from rdfs.models.info import COMPOSITE, DetectorInfo
+from rdfs.models.classical.one_and_a_half import OneAndAHalf
+from rdfs.models.detector import Detector, Scorer, Thresholded, photos_seen_by, with_features
+from rdfs.models.info import DetectorInfo
+from rdfs.models.kind import Kind
+from rdfs.models.stored import StoredDetector
 
-_MOST_LEVELS = 8
+_MAX_LEVELS = 8
 
 Rule = Literal["mean", "any", "switch", "one-and-a-half"]
 
 
 @dataclass(frozen=True)
-class Composition:
+class Composition(Settings):
     """A composite's settings. `members` holds each one's `DetectorInfo`."""
 
     rule: Rule
@@ -34,10 +36,11 @@ class Composition:
     secret: bool
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         level = self.members
-        for _ in range(_MOST_LEVELS):
-            level = [member for each in level for member in _members_in(each)]
-        require(not level, f"detectors may hold each other {_MOST_LEVELS} levels deep at most")
+        for _ in range(_MAX_LEVELS):
+            level = [member for info in level for member in _members_in(info)]
+        require(not level, f"detectors may hold each other {_MAX_LEVELS} levels deep at most")
 
 
 def _members_in(info: Any) -> list[Any]:
@@ -47,90 +50,107 @@ def _members_in(info: Any) -> list[Any]:
     return []
 
 
-class JoinedFeatures(nn.Module):
-    """The members' features side by side; under `switch`, then the number of the chosen one."""
+class Composite(Detector):
+    """Several detectors, and a rule that makes one score of theirs.
+
+    Args:
+        secret: under the rule `switch`, the key's bytes.
+        head: under the rule `one-and-a-half`, a head on the only member's features.
+    """
 
     secret: Tensor | None
 
-    def __init__(self, members: Sequence[Detector], secret: Tensor | None) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(member.features for member in members)
+    def __init__(
+        self,
+        members: Sequence[Detector],
+        rule: Rule,
+        *,
+        secret: Tensor | None = None,
+        head: FittedHead | None = None,
+    ) -> None:
+        is_secret = secret is not None or any(map(holds_secret, members))
+        composition = Composition(rule, [_without_photos(m.info) for m in members], is_secret)
+        taken = InputSpec.common(member.info.input for member in members)
+        info = DetectorInfo(COMPOSITE_NAME, asdict(composition), input=taken)
+        super().__init__(info.having_seen(*photos_seen_by(members)), COMPOSITE)
+        device = device_of(members[0])
+        self.members, self.rule = nn.ModuleList(members), rule
+        self.decision = Thresholded(head or nn.Identity(), info.output, device)
         self.register_buffer("secret", secret)
-        self.is_secret = secret is not None
+        self.to(device).eval()
 
-    def forward(self, images: Tensor) -> Tensor:
-        columns = [call(member, images).flatten(1) for member in self.members]
-        if self.secret is not None:
-            # Keyed by the pixels, so that a file's verdict repeats but cannot be foreseen.
-            key = Key(bytes(self.secret.tolist()))
-            tags = [int.from_bytes(key.derive(each.tobytes())) for each in grey_levels(images)]
-            columns.append(images.new_tensor([tag % len(self.members) for tag in tags])[:, None])
-        return torch.cat(columns, dim=1)
-
-
-class JoinedHeads(nn.Module):
-    """Each member's head on its own features, and a rule that makes one score of theirs."""
-
-    def __init__(self, members: Sequence[Detector], rule: Rule, own: FittedHead | None) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(member.head for member in members)
-        self.detectors, self.rule, self.own = tuple(members), rule, own
-        # A head gets its features in their own shape: images, if the network is not split.
-        self.shapes = [_feature_shape(member) for member in members]
-        self.sizes = [math.prod(shape) for shape in self.shapes]
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.own:
-            return self.own(features)
-        columns = features[:, : sum(self.sizes)].split(self.sizes, dim=1)
-        parts = [part.unflatten(1, shape) for part, shape in zip(columns, self.shapes, strict=True)]
-        pairs = zip(self.members, parts, strict=True)
-        scores = torch.stack([scores_of(head(part)) for head, part in pairs], dim=1)
+    def logits(self, images: Tensor) -> Tensor:
+        if self.rule == "one-and-a-half":
+            return self.decision(with_features(self.parts()[0]).extract(images).flatten(1))
+        scores = torch.stack([member.suspicion(images) for member in self.parts()])
         if self.rule == "switch":
-            return scores.gather(1, features[:, -1:].long())[:, 0]
-        return scores.amax(dim=1) if self.rule == "any" else scores.mean(dim=1)
+            return self.decision(scores.gather(0, self.choices(images)[None])[0])
+        return self.decision(self._pooled(scores))
+
+    def choices(self, images: Tensor) -> Tensor:
+        """Which member answers for each image. It repeats for a file, but cannot be foreseen."""
+        assert self.secret is not None
+        key = Key(bytes(self.secret.tolist()))
+        tags = [int.from_bytes(key.derive(image.tobytes())) for image in grey_levels(images)]
+        return torch.tensor([tag % len(self.members) for tag in tags], device=self.secret.device)
+
+    @property
+    def threshold(self) -> Tensor:
+        return self.decision.threshold
+
+    def parts(self) -> Sequence[Detector]:
+        return cast(list[Detector], [*self.members])
+
+    def without_secrets(self, stand_in: Callable[[Detector], Scorer], guess: Scorer) -> Scorer:
+        # The one-and-a-half head reads all the features, so it shows nothing of a key.
+        if not self.is_secret or self.rule == "one-and-a-half":
+            return self.suspicion
+        members = [member.without_secrets(stand_in, guess) for member in self.parts()]
+        join = guess if self.rule == "switch" else self._pooled
+        return lambda images: join(torch.stack([member(images) for member in members]))
+
+    def _pooled(self, scores: Tensor) -> Tensor:
+        return scores.amax(dim=0) if self.rule == "any" else scores.mean(dim=0)
 
 
-def combine(
-    members: Sequence[Detector],
-    rule: Rule,
-    *,
-    secret: Tensor | None = None,
-    head: FittedHead | None = None,
-) -> Detector:
-    """One detector that holds `members`. `switch` needs a secret, and `one-and-a-half` a head."""
-    sizes = {member.info.patch_size for member in members}
-    require(len(sizes - {WHOLE}) <= 1, "the detectors take patches of different sizes")
-    composition = Composition(
-        rule,
-        [_without_photos(member.info) for member in members],
-        secret=secret is not None or any(map(holds_secret, members)),
-    )
-    info = DetectorInfo(COMPOSITE, asdict(composition), patch_size=max(sizes))
-    info = info.having_seen(*photos_seen_by(members))
-    joined = Detector(JoinedFeatures(members, secret), JoinedHeads(members, rule, head), info)
-    return joined.to(device_of(members[0])).eval()
+class CompositeKind(Kind):
+    """Detectors that `rdfs.defend` has combined."""
+
+    trains_by_gradient = False
+    why_no_features = "protect the members first, then combine them"
+
+    def build(self, info: DetectorInfo) -> Detector:
+        raise UsageError("a composite is made by rdfs.defend")
+
+    def restore(self, stored: StoredDetector) -> Detector:
+        composition = build(Composition, stored.info.settings, "its metadata is damaged")
+        members = [
+            stored.member(f"members.{number}.", fields).restored()
+            for number, fields in enumerate(composition.members)
+        ]
+        secret = torch.zeros(32, dtype=torch.uint8) if composition.rule == "switch" else None
+        head = None
+        if composition.rule == "one-and-a-half":
+            count = with_features(members[0]).feature_count()
+            head = FittedHead(OneAndAHalf(), stored.tensors_under("decision.layers."), count)
+        detector = Composite(members, composition.rule, secret=secret, head=head)
+        require(detector.info.input == stored.info.input, "its members take other images")
+        detector.info = stored.info
+        return detector
+
+    def configure(
+        self, detector: Detector, data: InputSpec, settings: Mapping[str, Any]
+    ) -> tuple[Detector, Mapping[str, Any]]:
+        raise UsageError("train the members first, then combine them")
+
+    def fingerprint(self, detector: Detector) -> str:
+        members = (member.fingerprint() for member in detector.parts())
+        return fingerprint(super().fingerprint(detector), *members)
+
+
+COMPOSITE_NAME, COMPOSITE = "composite", CompositeKind()
 
 
 def _without_photos(info: DetectorInfo) -> dict[str, Any]:
     """A member's metadata. The composite lists the photos that any member has seen."""
-    fields = asdict(replace(info, seen_images=(), seen_signatures=()))
-    del fields["seen_signatures"]
-    return fields
-
-
-def width_of(detector: Detector) -> int:
-    """How many features it has."""
-    return math.prod(_feature_shape(detector))
-
-
-def _feature_shape(detector: Detector) -> tuple[int, ...]:
-    if isinstance(detector.features, FeatureLayer):
-        return (detector.features.family.count,)
-    side = least_side(detector.info.patch_size)
-    with torch.no_grad(), exact_evaluation(detector):
-        blank = torch.zeros(1, 1, side, side, device=device_of(detector))
-        features = in_any_layout(detector, lambda: detector.extract(blank))
-    if not isinstance(features, Tensor):
-        raise ModelError(f"`features` must return one tensor, not a {type(features).__name__}")
-    return tuple(features.shape[1:])
+    return asdict(replace(info, seen_images=(), seen_signatures=()))

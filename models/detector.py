@@ -1,162 +1,231 @@
-"""The detector interface: features, then a head, then a threshold."""
+"""The two interfaces: a detector gives logits, and a feature detector also has features."""
 
-from collections.abc import Iterable
-from dataclasses import asdict
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from rdfs import checkpoints
-from rdfs.compute.devices import device_of
-from rdfs.compute.logits import (
-    LogitModel,
-    LogitReader,
-    call,
-    require_two_classes,
-    two_classes,
-)
-from rdfs.disk.files import PathLike, write_bytes
-from rdfs.disk.tensor_files import encode_tensors
-from rdfs.errors import UsageError, require
-from rdfs.keys import holds_secret
-from rdfs.models.classical.registry import CLASSICAL, FACES
-from rdfs.models.info import (
-    COMPOSITE,
-    CUSTOM,
-    FORMAT_VERSION,
-    MAX_SIGNATURES,
-    MOST_FILE_GIGABYTES,
-    DetectorInfo,
-)
+from rdfs.core.compute.devices import device_of
+from rdfs.core.compute.logits import LogitModel, LogitReader, call, two_classes
+from rdfs.core.disk.files import PathLike, write_bytes
+from rdfs.core.disk.tensor_files import encode_tensors
+from rdfs.core.errors import UsageError, require
+from rdfs.core.keys import holds_secret
+from rdfs.core.specs import OutputSpec
+from rdfs.models.info import FORMAT_VERSION, MAX_FILE_GIGABYTES, MAX_SIGNATURES, DetectorInfo
+from rdfs.models.networks.layers import Resample
 
+if TYPE_CHECKING:
+    from rdfs.models.kind import Kind
+
+# From N×C×H×W images to N suspicion scores.
+Scorer = Callable[[Tensor], Tensor]
 # Smaller tensors include first layers and normalisation statistics, which need float32.
 _HALVED_FROM = 1024
 
 
-class ThresholdedHead(LogitModel):
-    """A head with its threshold folded in, so that a logit difference of zero is the decision.
+class Thresholded(LogitModel):
+    """Layers that give logits, with a threshold folded in so that a suspicion of zero decides.
 
-    With `is_own`, the layers are the user's, and may return their verdict in any form.
+    With `is_foreign`, the layers are the user's, and may return their verdict in any form.
     """
 
     threshold: Tensor
 
-    def __init__(self, layers: nn.Module, *, is_own: bool = False) -> None:
+    def __init__(
+        self,
+        layers: nn.Module,
+        output: OutputSpec,
+        device: torch.device,
+        *,
+        is_foreign: bool = False,
+    ) -> None:
         super().__init__()
-        self.layers, self._read = layers, LogitReader() if is_own else None
-        self.register_buffer("threshold", torch.zeros(()))
+        self.layers, self.output = layers, output
+        self._read = LogitReader() if is_foreign else None
+        self.register_buffer("threshold", torch.zeros((), device=device))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         if self._read:
-            logits = self._read(self.layers, features)
+            logits = self._read(self.layers, inputs)
         else:
-            logits = two_classes(call(self.layers, features, copy=False))
-        require_two_classes(logits)
-        logits = logits.to(
-            self.threshold.device, torch.promote_types(self.threshold.dtype, torch.float32)
-        )
+            logits = two_classes(call(self.layers, inputs, copy=False))
+        self.output.check(logits)
+        dtype = torch.promote_types(self.threshold.dtype, torch.float32)
+        logits = logits.to(self.threshold.device, dtype)
         return torch.stack([logits[:, 0], logits[:, 1] - self.threshold], dim=1)
 
 
-class Detector(LogitModel):
-    """Maps float N×1×P×P patches in [0, 1] to N×2 logits: 0 pristine, 1 manipulated.
+class Detector(LogitModel, ABC):
+    """A module that maps float N×C×H×W images in [0, 1] to N×classes logits.
 
-    `detector.head(detector.features(x))` is the same in two steps. `info` holds the patch size,
-    the task and the detector's history.
+    Get one from `rdfs.load`, `rdfs.train` or `rdfs.wrap`.
+
+    Attributes:
+        info: what it takes and gives, its task, and its history.
+        kind: its entry in the registry, which says what it can do.
+
+    Example:
+        >>> detector = rdfs.load("bsnet-median")
+        >>> detector(torch.rand(8, 1, 64, 64)).shape
+        torch.Size([8, 2])
+        >>> detector.info.output.classes
+        ('pristine', 'manipulated')
     """
 
-    def __init__(self, features: nn.Module, head: nn.Module, info: DetectorInfo) -> None:
+    def __init__(self, info: DetectorInfo, kind: "Kind") -> None:
         super().__init__()
-        self.features = features
-        is_own = info.architecture == CUSTOM and not info.protection
-        self.head = ThresholdedHead(head, is_own=is_own)
-        self.head.to(device_of(head, default=device_of(features)))
-        self.info = info
+        self.info, self.kind = info, kind
+
+    @abstractmethod
+    def logits(self, images: Tensor) -> Tensor:
+        """`forward`, for images that have been checked."""
+
+    @property
+    @abstractmethod
+    def threshold(self) -> Tensor:
+        """What is subtracted from every suspicion score. Change it in place."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        self.info.input.check(images)
+        return self.logits(images)
+
+    def suspicion(self, images: Tensor) -> Tensor:
+        """N scores, with gradients. Above zero is manipulated."""
+        return self.info.output.suspicion(self(images))
 
     @property
     def is_secret(self) -> bool:
         return self.info.has_secret
 
     @property
-    def is_classical(self) -> bool:
-        """Hand-made features, which exist for an image of any size."""
-        return self.info.architecture in CLASSICAL
-
-    @property
     def can_be_captured(self) -> bool:
-        """By a CUDA graph, which would freeze a Python branch and cannot wait for the CPU."""
-        return not self.is_classical and self.info.architecture not in (CUSTOM, COMPOSITE)
+        return self.kind.can_be_captured
 
-    @property
-    def judges_faces(self) -> bool:
-        """Its inputs are pairs of faces cut from an illuminant map, and no photos."""
-        return self.info.architecture == FACES
+    def fingerprint(self) -> str:
+        """A hash of its weights, layers, attributes and code."""
+        return self.kind.fingerprint(self)
 
-    def forward(self, images: Tensor) -> Tensor:
-        size = self.info.patch_size
-        fits = images.shape[1:] == (1, size, size) or self.info.architecture in (CUSTOM, COMPOSITE)
-        if self.is_classical:
-            fits = images.ndim == 4 and images.shape[1] == 1
-        if not (fits and images.is_floating_point()):
-            shape = "H×W images" if self.is_classical else f"{size}×{size} patches"
-            raise UsageError(
-                f"this detector takes float N×1×{shape} in [0, 1], "
-                f"not {images.dtype} of shape {tuple(images.shape)}"
-            )
-        return self.head(self.extract(images))
+    def parts(self) -> Sequence["Detector"]:
+        """The detectors that give its answer: its members if it has any, and otherwise itself."""
+        return (self,)
 
-    def extract(self, images: Tensor) -> Tensor:
-        """The features of images that may lie on any device, and be of any float type."""
-        is_own = self.info.architecture == CUSTOM
-        return call(self.features, images.to(self.head.threshold.device), copy=is_own)
+    def without_secrets(self, stand_in: Callable[["Detector"], Scorer], guess: Scorer) -> Scorer:
+        """The detector as someone without its keys can rebuild it.
+
+        Args:
+            stand_in: gives what he uses in place of a part with a keyed head.
+            guess: turns members×N scores into N, where a key would choose the member.
+        """
+        return stand_in(self) if self.is_secret else self.suspicion
+
+    def with_input_scale(self, scale: float) -> "Detector":
+        """The same layers, behind one that shrinks each input by `scale` and enlarges it again."""
+        raise UsageError("this detector cannot resize its input")
 
     def save(self, path: PathLike, *, force: bool = False, half: bool = False) -> None:
-        """Write one safetensors file. `half` stores a network's large tensors in float16.
+        """Write one safetensors file, which `rdfs.load` reads.
 
         A protected detector's weights reveal its key's selection, so its file gets mode 0600.
+
+        Args:
+            path: the file to write.
+            force: replace a file that exists.
+            half: store a network's large tensors in float16.
         """
         write_bytes(path, self.to_bytes(half=half), force=force, secret=holds_secret(self))
 
     def to_bytes(self, *, half: bool = False) -> bytes:
         """The content of the file that `save` writes."""
-        half = half and not self.is_classical and self.info.architecture != COMPOSITE
-        tensors = {
-            name: tensor.half()
-            if half and tensor.is_floating_point() and tensor.numel() >= _HALVED_FROM
-            else tensor
-            for name, tensor in self.state_dict().items()
-        }
+        tensors = self.state_dict()
+        if half and self.kind.trains_by_gradient:
+            for name, tensor in tensors.items():
+                if tensor.is_floating_point() and tensor.numel() >= _HALVED_FROM:
+                    tensors[name] = tensor.half()
         require(
-            sum(each.nbytes for each in tensors.values()) < 0.99 * MOST_FILE_GIGABYTES * 10**9,
-            f"a detector's file is limited to {MOST_FILE_GIGABYTES} GB; save it with torch instead",
+            sum(tensor.nbytes for tensor in tensors.values()) < 0.99 * MAX_FILE_GIGABYTES * 10**9,
+            f"a detector's file is limited to {MAX_FILE_GIGABYTES} GB; save it with torch instead",
         )
-        header = {"format": FORMAT_VERSION, "threshold": self.head.threshold.item()}
-        fields = asdict(self.info)
-        # Format 1 has no field for them, but `data` takes anything.
-        fields["data"]["signatures"] = fields.pop("seen_signatures")[:MAX_SIGNATURES]
-        return encode_tensors(tensors, header | fields)
+        info = replace(self.info, seen_signatures=self.info.seen_signatures[:MAX_SIGNATURES])
+        header = {"format": FORMAT_VERSION, "threshold": self.threshold.item()}
+        return encode_tensors(tensors, header | asdict(info))
 
 
-def wrap(
-    module: nn.Module | None = None,
-    *,
-    features: nn.Module | None = None,
-    head: nn.Module | None = None,
-    patch_size: int = 64,
-) -> Detector:
-    """Make a detector of your own network, which takes N×1×P×P in [0, 1] and gives logits.
+class PlainDetector(Detector):
+    """A detector that is one network from images to logits, with no features to select from."""
 
-    Give `features` and `head` if it is to be protected, since RDFS replaces the head.
+    def __init__(self, network: nn.Module, info: DetectorInfo, kind: "Kind") -> None:
+        super().__init__(info, kind)
+        self.resample = Resample(info.input_scale) if info.input_scale < 1 else nn.Identity()
+        self.network = Thresholded(
+            network, info.output, device_of(network), is_foreign=kind.needs_code
+        )
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.network(self.resample(images.to(self.threshold.device)))
+
+    @property
+    def threshold(self) -> Tensor:
+        return self.network.threshold
+
+    def with_input_scale(self, scale: float) -> Detector:
+        return PlainDetector(self.network.layers, replace(self.info, input_scale=scale), self.kind)
+
+
+class FeatureDetector(Detector):
+    """A detector in two parts, so that `detector.head(detector.features(x))` is `detector(x)`.
+
+    Only such a detector can take a key, because RDFS replaces the head.
+
+    Args:
+        features: a module from images to N×features.
+        head: a module from those to one logit, or to one for each class.
+        info, kind: as in `Detector`.
     """
-    usage = "wrap takes either one module, or both features= and head="
-    if module is not None:
-        require(features is None and head is None, usage)
-        if isinstance(inner := _unwrapped(module), Detector):
-            return inner
-        features, head = nn.Identity(), module
-    if not (isinstance(features, nn.Module) and isinstance(head, nn.Module)):
-        raise UsageError(usage)
-    return Detector(features, head, DetectorInfo(patch_size=patch_size))
+
+    def __init__(
+        self, features: nn.Module, head: nn.Module, info: DetectorInfo, kind: "Kind"
+    ) -> None:
+        super().__init__(info, kind)
+        device = device_of(head, default=device_of(features))
+        is_foreign = kind.needs_code and not info.protection
+        self.features = features
+        self.head = Thresholded(head, info.output, device, is_foreign=is_foreign)
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.head(self.extract(images))
+
+    @property
+    def threshold(self) -> Tensor:
+        return self.head.threshold
+
+    def extract(self, images: Tensor) -> Tensor:
+        """The features of images that may lie on any device, and be of any float type."""
+        return call(self.features, images.to(self.threshold.device), copy=self.kind.needs_code)
+
+    def feature_count(self) -> int:
+        """N, the number of features that a key chooses from."""
+        return self.kind.feature_count(self)
+
+    def with_head(self, head: nn.Module, info: DetectorInfo | None = None) -> "FeatureDetector":
+        """A detector that shares these features, and has another head and a threshold of zero."""
+        return FeatureDetector(self.features, head, info or self.info, self.kind)
+
+    def with_input_scale(self, scale: float) -> Detector:
+        features = nn.Sequential(Resample(scale), self.features)
+        info = replace(self.info, input_scale=scale)
+        return FeatureDetector(features, self.head.layers, info, self.kind)
+
+
+def with_features(detector: Detector) -> FeatureDetector:
+    """The detector, if it has features; otherwise an error that says how to get them."""
+    if not isinstance(detector, FeatureDetector):
+        raise UsageError(detector.kind.why_no_features)
+    return detector
 
 
 def photos_seen_by(models: Iterable[nn.Module]) -> tuple[set[str], set[str]]:
@@ -168,13 +237,3 @@ def photos_seen_by(models: Iterable[nn.Module]) -> tuple[set[str], set[str]]:
     signatures = {signature for info in infos for signature in info.seen_signatures}
     published = checkpoints.signatures()
     return hashes, signatures | {published[file] for file in hashes & published.keys()}
-
-
-def _unwrapped(module: nn.Module) -> nn.Module:
-    """What `DataParallel`, `DistributedDataParallel` or `torch.compile` was given."""
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(module.module)
-    compiled = (
-        dict(module.named_children()).get("_orig_mod") if isinstance(module, nn.Module) else None
-    )
-    return module if compiled is None else _unwrapped(compiled)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rdfs.compute.batches import Batches
+from rdfs.core.compute.batches import AdaptiveBatches
+from rdfs.core.specs import Array
 
 
 class HeadBank(nn.Module):
@@ -67,5 +68,15 @@ class KeyedHead(HeadBank):
 def score_heads(heads: Any, features: Tensor) -> Tensor:
     """The scores of N×features by every head of a bank, dense or classical, as keys×N."""
     with torch.no_grad():
-        scores = Batches(heads.rows_at_once).over(len(features), lambda rows: heads(features[rows]))
+        scores = AdaptiveBatches(heads.rows_at_once).over(
+            len(features), lambda rows: heads(features[rows])
+        )
         return torch.cat([*scores], dim=1)
+
+
+def scale_from(deviation: Array, floor: float) -> Array:
+    """What standardises each feature: its deviation, but at least that share of the mean one.
+
+    Without a floor, a feature that is all but dead would blow up where it does fire.
+    """
+    return deviation.clip(min=max(floor * float(deviation.mean()), 1e-12))

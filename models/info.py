@@ -6,29 +6,29 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from rdfs.imaging.tiling import WHOLE
+from rdfs.core.settings import HiddenWidths, Settings
+from rdfs.core.specs import MANIPULATED, PRISTINE, InputSpec, OutputSpec
 
-FORMAT_VERSION = 1
-MOST_FILE_GIGABYTES = 4
+FORMAT_VERSION = 2
+
+MAX_FILE_GIGABYTES = 4
 # With the hashes of a million photos, this many still fit into the metadata.
 MAX_SIGNATURES = 150_000
-CUSTOM, COMPOSITE = "custom", "composite"
 
 Signature = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Width = Annotated[int, Field(ge=1, le=8192)]
 
 
 @dataclass(frozen=True)
-class Protection:
+class Protection(Settings):
     """The shape of a keyed head. Which features it reads is in the weights, never here."""
 
     k: Annotated[int, Field(ge=1, le=2**20)]
-    hidden: Annotated[tuple[Width, ...], Field(max_length=8)]
+    hidden: HiddenWidths
     votes: Annotated[int, Field(ge=1, le=64)] = 1
 
 
 @dataclass(frozen=True)
-class WholeImage:
+class PhotoThresholds(Settings):
     """Thresholds on a photo's score. Between them, or below that quality, it is undecided."""
 
     pristine_up_to: float = 0.0
@@ -36,23 +36,35 @@ class WholeImage:
     lowest_jpeg_quality: int = 50
 
     def label_of(self, score: float) -> int | None:
-        return 0 if score <= self.pristine_up_to else 1 if score > self.manipulated_above else None
+        """The class of a photo with this score, or `None` if it is undecided."""
+        if score <= self.pristine_up_to:
+            return PRISTINE
+        return MANIPULATED if score > self.manipulated_above else None
 
     def threshold_for(self, label: int) -> float:
         return self.manipulated_above if label else self.pristine_up_to
 
 
 @dataclass(frozen=True)
-class DetectorInfo:
-    """Everything about a detector but its weights."""
+class DetectorInfo(Settings):
+    """Everything about a detector but its weights.
 
-    architecture: str = CUSTOM
+    Attributes:
+        architecture, settings: the name of its kind in the registry, and that kind's own settings.
+        input, output: what it takes and gives.
+        input_scale: under 1, each input is shrunk by this factor and enlarged again.
+        task, first, then: the processing of the images that it was fitted on.
+        recipe, data, accuracy: how it was fitted, on what, and how well it validated.
+    """
+
+    architecture: str
     settings: dict[str, Any] = field(default_factory=dict)
     preset: str = "compact"
-    patch_size: Annotated[int, Field(ge=WHOLE, le=1024)] = 64
+    input: InputSpec = field(default_factory=InputSpec)
+    output: OutputSpec = field(default_factory=OutputSpec)
     input_scale: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     protection: Protection | None = None
-    whole_image: WholeImage = WholeImage()
+    photo_thresholds: PhotoThresholds = field(default_factory=PhotoThresholds)
     task: str | None = None
     first: str = "none"
     then: str = "none"
@@ -64,6 +76,11 @@ class DetectorInfo:
     seen_images: tuple[str, ...] = field(default=(), repr=False)
     # Their signatures, by which copies of them are known.
     seen_signatures: tuple[Signature, ...] = field(default=(), repr=False)
+
+    @property
+    def patch_size(self) -> int | None:
+        """The side of its patches; `None` for a detector of whole images."""
+        return self.input.patch_size
 
     def having_seen(self, hashes: Iterable[str], signatures: Iterable[str]) -> Self:
         """A copy that also lists these photos."""

@@ -1,24 +1,21 @@
-"""Creates detectors by name."""
+"""Every kind of detector, by name."""
 
-from dataclasses import asdict, replace
-
-from torch import Tensor, nn
-
-from rdfs.compute.devices import seeded, with_gradients
-from rdfs.errors import ModelError, look_up, require
-from rdfs.imaging.tiling import WHOLE
-from rdfs.models.architecture import Architecture
-from rdfs.models.bcnet import BCnet
-from rdfs.models.bsnet import BSnet
-from rdfs.models.classical.registry import CLASSICAL
-from rdfs.models.detector import Detector, wrap
-from rdfs.models.hardnet import HardNet
+from rdfs.core.compute.devices import seeded, with_gradients
+from rdfs.core.errors import look_up, require
+from rdfs.core.plugins import is_reference
+from rdfs.core.specs import InputSpec, parse_size
+from rdfs.models.classical.kinds import CLASSICAL
+from rdfs.models.composite import COMPOSITE, COMPOSITE_NAME
+from rdfs.models.detector import Detector
 from rdfs.models.info import DetectorInfo
-from rdfs.models.layers import dense_head
-from rdfs.models.tracenet import TraceNet
-from rdfs.models.vgg import VGG
-from rdfs.plugins import import_reference, is_reference
-from rdfs.settings import build
+from rdfs.models.kind import Kind
+from rdfs.models.networks.architecture import Architecture, Network
+from rdfs.models.networks.bcnet import BCnet
+from rdfs.models.networks.bsnet import BSnet
+from rdfs.models.networks.hardnet import HardNet
+from rdfs.models.networks.tracenet import TraceNet
+from rdfs.models.networks.vgg import VGG
+from rdfs.models.own import OWN, OWN_NAME, from_factory
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
     "bsnet": BSnet,
@@ -33,38 +30,52 @@ PRESETS = {
 }
 
 
-def create(name: str, *, preset: str = "compact", patch_size: int = 64, seed: int = 0) -> Detector:
-    """An untrained detector: a built-in one, or what `package.module:factory` returns."""
+KINDS: dict[str, Kind] = {name: Network(sizes) for name, sizes in ARCHITECTURES.items()}
+KINDS |= CLASSICAL
+# These two are made of other things, so they are found in files but not created by name.
+STORED_ONLY: dict[str, Kind] = {OWN_NAME: OWN, COMPOSITE_NAME: COMPOSITE}
+
+
+def register(name: str, kind: Kind) -> None:
+    """Add a kind of detector, so that `train`, `load` and studies know it.
+
+    Args:
+        name: what it is asked for by, and what its files will name.
+        kind: an instance of your `Kind` subclass.
+    """
+    require(isinstance(kind, Kind), "register takes an instance of a subclass of rdfs.models.Kind")
+    require(name not in KINDS | STORED_ONLY, f"a kind of detector is named {name!r} already")
+    KINDS[name] = kind
+
+
+def default_patch_size(name: str) -> int | None:
+    """What a model of that name is trained on, unless the user says otherwise."""
+    return KINDS.get(name, OWN).default_patch_size
+
+
+def create(
+    name: str, *, preset: str = "compact", patch_size: int | str | None = 64, seed: int = 0
+) -> Detector:
+    """Make an untrained detector.
+
+    Args:
+        name: one that `rdfs list` shows, or `"package.module:factory"` for your own network.
+        preset: `"compact"`, or `"paper"` for the published sizes.
+        patch_size: 64 or 128; or `"whole"` for a classical detector.
+        seed: fixes its starting weights.
+
+    Returns:
+        The detector, on the CPU.
+
+    Example:
+        >>> create("bsnet").feature_count()
+        1728
+    """
     look_up("preset", preset, PRESETS)
+    size = parse_size(patch_size)
     with seeded(seed), with_gradients():
         if is_reference(name):
-            model = import_reference(name)()
-            if not isinstance(model, nn.Module):
-                raise ModelError(f"{name} returned {type(model).__name__}, not a torch module")
-            return wrap(model, patch_size=patch_size)
-        look_up("model", name, {**ARCHITECTURES, **CLASSICAL})
-        if name in CLASSICAL:
-            settings = CLASSICAL[name].paper if preset == "paper" else {}
-            return assemble(DetectorInfo(name, dict(settings), preset, patch_size))
-        require(patch_size != WHOLE, f"{name} takes patches; set the patch size to 64 or 128")
-        kind = ARCHITECTURES[name]
-        sizes = kind.published() if preset == "paper" else kind()
-        return assemble(DetectorInfo(name, asdict(sizes), preset, patch_size))
-
-
-def assemble(info: DetectorInfo) -> Detector:
-    """The built-in detector that `info` describes, with fresh weights or no fitted head."""
-    if classical := CLASSICAL.get(info.architecture):
-        family, _ = classical.parts(info.settings)
-        info = replace(info, settings=classical.completed(info.settings))
-        return Detector(family.layer(), _Unfitted(), info)
-    require(info.patch_size != WHOLE, "a network takes patches")
-    kind = look_up("model", info.architecture, ARCHITECTURES)
-    sizes = build(kind, info.settings, info.architecture)
-    head = dense_head(sizes.feature_count(info.patch_size), sizes.hidden, sizes.dropout)
-    return Detector(sizes.extractor(), head, info)
-
-
-class _Unfitted(nn.Module):
-    def forward(self, features: Tensor) -> Tensor:
-        raise ModelError("this detector is not fitted; use the one that rdfs.train returns")
+            return from_factory(name, size)
+        kind = look_up("model", name, KINDS)
+        asked = DetectorInfo(name, preset=preset, input=InputSpec(patch_size=size))
+        return kind.build(kind.describe(asked))

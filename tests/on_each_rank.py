@@ -2,18 +2,18 @@
 
 import os
 import sys
-from pathlib import Path
 
 import own_code
 import torch
+from helpers import SMALL_STUDY
 from torch import nn
 
 import rdfs
 from rdfs.cli import main
-from rdfs.disk.tensor_files import write_tensors
+from rdfs.core.disk.tensor_files import write_tensors
 
 photos, rank = sys.argv[1], int(os.environ.get("RANK", "0"))
-study = Path(__file__).with_name("small_study.toml")
+study = SMALL_STUDY
 common = ["--device", "cpu", "--json"]
 assert main(["study", str(study), "--images", photos, "--out", "study", *common]) == 0
 options = ["--task", "median", "--model", "own_code:network", "--patches", "640", "--out", "made"]

@@ -6,10 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rdfs.attacks.problem import Problem
-from rdfs.attacks.searches.active import Active
+from rdfs.attacks.problem import Active, Problem
 from rdfs.attacks.searches.greedy import Pixel
-from rdfs.settings import Count
+from rdfs.core.settings import PositiveInt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +19,8 @@ class BlackBox(Pixel):
         queries: the most images that the search may show the model, for each sample.
     """
 
-    queries: Count = 100_000
-    rounds: Count = 100_000
+    queries: PositiveInt = 100_000
+    rounds: PositiveInt = 100_000
 
     needs_gradient: ClassVar[bool] = False
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.budget import peak_of
-from rdfs.attacks.problem import Problem, per_image
-from rdfs.attacks.searches.active import Active
+from rdfs.attacks.problem import Active, Problem, per_image
 
 
 def bracket(

@@ -7,11 +7,10 @@ from torch import Tensor
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.budget import peak_of
-from rdfs.attacks.problem import Problem, per_image
-from rdfs.attacks.result import squared_error
-from rdfs.attacks.searches.active import Active
+from rdfs.attacks.problem import Active, Problem, per_image
 from rdfs.attacks.searches.bracket import bracket
-from rdfs.settings import Count, Positive
+from rdfs.core.settings import PositiveFloat, PositiveInt
+from rdfs.metrics.distortion import squared_error
 
 # Half a level wider than the pixel range, so that black and white pixels can move.
 _CENTRE, _HALF_RANGE = 127.5, 128.0
@@ -32,10 +31,10 @@ class CarliniWagner(Attack):
         patience: a sample leaves a run after this many steps without progress.
     """
 
-    steps: Count = 300
-    searches: Count = 1
-    learning_rate: Positive = 0.005
-    patience: Count = 40
+    steps: PositiveInt = 300
+    searches: PositiveInt = 1
+    learning_rate: PositiveFloat = 0.005
+    patience: PositiveInt = 40
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)
@@ -70,10 +69,10 @@ class CarliniWagner(Attack):
         for step in range(1, self.steps + 1):
             samples, squashed = active.samples, active.position.tanh()
             images = (_HALF_RANGE * squashed).add_(_CENTRE)
-            files = images.round().clamp_(0, 255)
-            margins, gradients = samples.gradient(files)
-            errors = squared_error(files, samples.originals)
-            far_enough = samples.record(files, margins, errors)
+            rounded = images.round().clamp_(0, 255)
+            margins, gradients = samples.gradient(rounded)
+            errors = squared_error(rounded, samples.originals)
+            far_enough = samples.record(rounded, margins, errors)
             active.reached |= far_enough
             reached[samples.rows] = active.reached
 

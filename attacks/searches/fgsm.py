@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem, has_direction
-from rdfs.settings import Share
+from rdfs.core.settings import Fraction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class FGSM(Attack):
         epsilon: the longest step, on the scale of [0, 1].
     """
 
-    epsilon: Share = 0.3
+    epsilon: Fraction = 0.3
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem, has_direction, per_image
-from rdfs.attacks.searches.active import Active
-from rdfs.settings import Count, Share
+from rdfs.attacks.problem import Active, Problem, has_direction, per_image
+from rdfs.core.settings import Fraction, PositiveInt
 
 _SHARES = 12
 _SMALLEST_SHARE = 0.002
@@ -28,8 +27,8 @@ class Pixel(Attack):
         largest_share: of the pixels that one round moves. The smallest that will do is taken.
     """
 
-    rounds: Count = 1000
-    largest_share: Share = 0.2
+    rounds: PositiveInt = 1000
+    largest_share: Fraction = 0.2
 
     def search(self, problem: Problem) -> None:
         rows, counts = problem.rows, self._counts(problem)
@@ -52,7 +51,7 @@ class Pixel(Attack):
             shortfall = (problem.needed[active.rows] - active.highest).clamp(min=0)
             progress = (active.margins - active.highest) * (self.rounds - number) > shortfall
             active.highest = active.margins.where(progress, active.highest)
-            active.stale = (active.stale + 1) * ~progress
+            active.stale = (active.stale + 1).masked_fill(progress, 0)
             stalled = ~done & (active.stale >= _PATIENCE)
             again = stalled & (active.restarts < _RESTARTS) & (problem.budget is None)
             if again.any():

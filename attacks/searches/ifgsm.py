@@ -7,9 +7,8 @@ from torch import Tensor
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.budget import peak_of
-from rdfs.attacks.problem import Problem, dot, has_direction
-from rdfs.attacks.searches.active import Active
-from rdfs.settings import Count, NonNegative, Share
+from rdfs.attacks.problem import Active, Problem, dot, has_direction
+from rdfs.core.settings import Fraction, NonNegativeFloat, PositiveInt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +22,10 @@ class IFGSM(Attack):
         momentum: the share of the past direction that is kept. Above 0 this is MI-FGSM.
     """
 
-    steps: Count = 20
-    grid: Share = 0.001
-    largest_step: Share = 0.1
-    momentum: NonNegative = 0.0
+    steps: PositiveInt = 20
+    grid: Fraction = 0.001
+    largest_step: Fraction = 0.1
+    momentum: NonNegativeFloat = 0.0
 
     def search(self, problem: Problem) -> None:
         rows = problem.rows
@@ -35,13 +34,12 @@ class IFGSM(Attack):
             self._walk(problem, rows, 2.5 * radius / self.steps, radius)
             return
         for multiple in range(1, max(1, round(self.largest_step / self.grid)) + 1):
-            if self._walk(problem, rows, 255 * self.grid * multiple, radius=None):
-                rows = (problem.cost == torch.inf).nonzero()[:, 0]
+            rows = self._walk(problem, rows, 255 * self.grid * multiple, radius=None)
             if not len(rows):
                 break
 
-    def _walk(self, problem: Problem, rows: Tensor, step: float, radius: float | None) -> bool:
-        """Walk from the originals, and within `radius` of them. Says whether any sample left.
+    def _walk(self, problem: Problem, rows: Tensor, step: float, radius: float | None) -> Tensor:
+        """Walk from the originals, and within `radius` of them. Returns the rows that never left.
 
         The iterates are real-valued, as in the papers. Each that its gradient expects to reach
         the margin is tried rounded, and a sample leaves once the rounded image does.
@@ -61,16 +59,16 @@ class IFGSM(Attack):
                 continue  # Every change still rounds to nothing.
             if problem.budget:
                 # There is always more margin to gain, so every iterate is tried.
-                files = samples.as_files(active.images)
-                samples.record(files, samples.margins(files))
+                rounded = samples.as_files(active.images)
+                samples.record(rounded, samples.margins(rounded))
                 stay: Tensor | None = has_direction(gradients)
             else:
                 stay = _try_the_promising(
                     active, margins + dot(gradients, active.images - last), gradients
                 )
             if stay is not None and not active.keep(stay):
-                return True
-        return len(active.samples) < len(rows)
+                return rows[:0]
+        return active.samples.rows
 
     def _direction(self, active: Active, gradients: Tensor) -> Tensor:
         if not self.momentum:
@@ -88,8 +86,8 @@ def _try_the_promising(active: Active, expected: Tensor, gradients: Tensor) -> T
     if not len(tried):
         return None
     some = samples if len(tried) == len(samples) else samples[tried]
-    files = (active.images if some is samples else active.images[tried]).round()
-    some.record(files, some.margins(files))
+    rounded = (active.images if some is samples else active.images[tried]).round()
+    some.record(rounded, some.margins(rounded))
     return stay & (samples.cost == torch.inf)
 
 
@@ -97,4 +95,4 @@ def _try_the_promising(active: Active, expected: Tensor, gradients: Tensor) -> T
 class MIFGSM(IFGSM):
     """I-FGSM with momentum."""
 
-    momentum: NonNegative = 0.2
+    momentum: NonNegativeFloat = 0.2

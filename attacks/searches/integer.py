@@ -7,9 +7,8 @@ from torch import Tensor
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.budget import Budget, peak_of, round_within
-from rdfs.attacks.problem import Problem, dot, per_image
-from rdfs.attacks.searches.active import Active
-from rdfs.settings import Count
+from rdfs.attacks.problem import Active, Problem, dot, per_image
+from rdfs.core.settings import PositiveInt
 
 # The squared-error budget may double in the first steps, and later change by this share a step.
 _FREE_STEPS, _TRUST_REGION = 5, 0.3
@@ -48,15 +47,15 @@ class Integer(Attack):
             gradients disagree, or that has a budget, may wait for up to `longest_wait`.
     """
 
-    steps: Count = 500
-    patience: Count = 2
-    longest_wait: Count = 25
+    steps: PositiveInt = 500
+    patience: PositiveInt = 2
+    longest_wait: PositiveInt = 25
 
     def search(self, problem: Problem) -> None:
         zeros = torch.zeros_like(problem.needed)
         active = Active(
             samples=problem[problem.rows],
-            files=problem.originals,
+            rounded=problem.originals,
             direction=torch.zeros_like(problem.originals),
             turns=zeros + 0.5,
             lowest_cost=zeros + torch.inf,
@@ -66,8 +65,8 @@ class Integer(Attack):
             active.slope = active.cosine_distance = active.error_budget = zeros
             active.highest_margin, active.plateau_steps = zeros - torch.inf, zeros
         for step in range(self.steps):
-            margins, gradients = active.samples.gradient(active.files)
-            active.samples.record(active.files, margins)
+            margins, gradients = active.samples.gradient(active.rounded)
+            active.samples.record(active.rounded, margins)
             cost = active.samples.cost
             pull = _unit(gradients)
             free = _turn(active, pull)
@@ -81,7 +80,7 @@ class Integer(Attack):
                 changes = _best_change(free, peak, active.error_budget, 255)
                 patience = _PATIENCE_PER_COSINE_DISTANCE * active.cosine_distance
                 patience = patience.clamp_(self.patience, max(self.longest_wait, self.patience))
-            active.files = (active.samples.originals + changes).clamp_(0, 255)
+            active.rounded = (active.samples.originals + changes).clamp_(0, 255)
             if not active.keep((_count_stale_steps(active, cost) < patience).logical_and_(peak)):
                 break
 
@@ -121,7 +120,7 @@ def _correct_budget(
     budget, values = active.error_budget, free[0].numel()
     shortfall = (active.samples.needed - margins).nan_to_num_(0)
     # Moving a value from k levels of change to k + 1 adds 2k + 1 to the squared error.
-    added_error = (active.files - active.samples.originals).abs_().mul_(2).add_(1)
+    added_error = (active.rounded - active.samples.originals).abs_().mul_(2).add_(1)
     gain_per_error = peak_of(free / added_error) * active.slope.abs()
     missing = shortfall / gain_per_error.clamp_(min=1e-30)
     if step == 0:

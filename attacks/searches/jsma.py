@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
-from rdfs.settings import Count, Share
+from rdfs.core.settings import Fraction, PositiveInt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +22,10 @@ class JSMA(Attack):
         moves_per_pixel: how often one pixel may be moved.
     """
 
-    theta: Share = 0.004
-    largest_theta: Share = 0.1
-    steps: Count = 2000
-    moves_per_pixel: Count = 7
+    theta: Fraction = 0.004
+    largest_theta: Fraction = 0.1
+    steps: PositiveInt = 2000
+    moves_per_pixel: PositiveInt = 7
 
     def search(self, problem: Problem) -> None:
         rows, move = problem.rows, max(1, round(255 * self.theta))

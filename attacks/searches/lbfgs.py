@@ -10,7 +10,7 @@ from torch.nn import functional
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem, has_direction
 from rdfs.attacks.searches.bracket import along_ray, bracket
-from rdfs.settings import Count
+from rdfs.core.settings import PositiveInt
 
 _MEMORY = 8
 _SUFFICIENT_DECREASE = 1e-4
@@ -30,8 +30,8 @@ class LBFGS(Attack):
         searches: the values of c that are tried from the first that works, that one included.
     """
 
-    steps: Count = 150
-    searches: Count = 3
+    steps: PositiveInt = 150
+    searches: PositiveInt = 3
 
     def search(self, problem: Problem) -> None:
         margins, gradients = problem.gradient(problem.originals, problem.rows)

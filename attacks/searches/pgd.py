@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.problem import Problem, dot, has_direction, per_image
-from rdfs.attacks.searches.active import Active
+from rdfs.attacks.problem import Active, Problem, dot, has_direction, per_image
 from rdfs.attacks.searches.bracket import bracket
-from rdfs.settings import Count, Share, Whole
+from rdfs.core.settings import Fraction, NonNegativeInt, PositiveInt
 
 # A radius up to half a grey level rounds to no change, so the search is on the excess.
 _UNSEEN, _FIRST_EXCESS = 0.5, 0.1
@@ -33,10 +32,10 @@ class PGD(Attack):
             the radius is fixed at `epsilon`.
     """
 
-    epsilon: Share = 0.3
-    step: Share = 0.05
-    steps: Count = 40
-    searches: Whole = 3
+    epsilon: Fraction = 0.3
+    step: Fraction = 0.05
+    steps: PositiveInt = 40
+    searches: NonNegativeInt = 3
 
     def search(self, problem: Problem) -> None:
         # One draw serves all samples, so none depends on its place in the batch.
@@ -79,9 +78,9 @@ class PGD(Attack):
         )
         for number in range(self.steps + 1):
             samples = active.samples
-            files = samples.as_files(active.images) if problem.budget else active.images.round()
-            margins, gradients = samples.gradient(files)
-            far_enough = samples.record(files, margins)
+            rounded = samples.as_files(active.images) if problem.budget else active.images.round()
+            margins, gradients = samples.gradient(rounded)
+            far_enough = samples.record(rounded, margins)
             if number:
                 shorter = (_SHRINK * active.step).clamp_(min=active.shortest)
                 active.step = shorter.where(per_image(margins < active.margins), active.step)
@@ -95,9 +94,9 @@ class PGD(Attack):
             if number < _STEPS_BEFORE_GIVING_UP or problem.budget:
                 hopeful = has_direction(gradients)
             else:
-                corner = files.addcmul(active.step, signs, value=self.steps - number)
+                corner = rounded.addcmul(active.step, signs, value=self.steps - number)
                 corner = corner.clamp_(active.lower, active.upper).round_()
-                hopeful = margins + dot(gradients, corner.sub_(files)) > samples.needed
+                hopeful = margins + dot(gradients, corner.sub_(rounded)) > samples.needed
             if not active.keep(hopeful.masked_fill_(far_enough, False)):
                 break
         return reached[rows]

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rdfs.attacks.victim import ManyViews, views_of, with_gradient_of
-from rdfs.compute.logits import adapted
+from rdfs.attacks.victim import ManyViews, views_of
+from rdfs.core.compute.inputs import with_gradient_of
+from rdfs.core.compute.logits import adapted
 
 _SMALLEST_SCALE = 0.9
 

@@ -12,17 +12,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rdfs.attacks.victim import with_gradient_of
-from rdfs.errors import look_up
-from rdfs.imaging.manipulations import MANIPULATIONS, Setting, compress_jpeg
+from rdfs.core.compute.inputs import with_gradient_of
+from rdfs.imaging.manipulations import (
+    MANIPULATIONS,
+    Setting,
+    alternatives,
+    compress_jpeg,
+    parse_step,
+)
 
 # Grey levels N×C×H×W, a setting and a generator, to grey levels.
 Operation = Callable[[Tensor, float, torch.Generator], Tensor]
 
 
 def _jpeg(levels: Tensor, quality: float, generator: torch.Generator) -> Tensor:
-    files = levels.detach().round().to("cpu", torch.uint8).permute(0, 2, 3, 1).squeeze(3).numpy()
-    decoded = torch.from_numpy(np.stack([compress_jpeg(file, round(quality)) for file in files]))
+    rounded = levels.detach().round().to("cpu", torch.uint8).permute(0, 2, 3, 1).squeeze(3).numpy()
+    decoded = torch.from_numpy(
+        np.stack([compress_jpeg(image, round(quality)) for image in rounded])
+    )
     return with_gradient_of(
         levels, decoded.view(*decoded.shape[:3], -1).permute(0, 3, 1, 2).to(levels)
     )
@@ -91,12 +98,11 @@ class Transformation:
 
 def parse_transformations(text: str) -> list[Transformation]:
     """From text such as `jpeg:90|rotate:-2..2`."""
-    found = []
-    for option in text.split("|"):
-        name = option.strip().partition(":")[0]
-        _, setting, _ = look_up("transformation", name, TRANSFORMATIONS)
-        found.append(Transformation(name, *setting.parse(option.strip())))
-    return found
+    settings = {name: setting for name, (_, setting, _) in TRANSFORMATIONS.items()}
+    return [
+        Transformation(*parse_step(option, "transformation", settings))
+        for option in alternatives(text)
+    ]
 
 
 def drawn(text: str, draws: int) -> list[Transformation]:
@@ -107,5 +113,9 @@ def drawn(text: str, draws: int) -> list[Transformation]:
 def fresh_trials(text: str) -> list[tuple[Transformation, int]]:
     """Transformations with seeds that no search uses, in equal numbers, to measure survival."""
     transformations = parse_transformations(text)
-    repeats = 8 if any(each.is_random for each in transformations) else 1
-    return [(each, 2**31 + seed) for each in transformations for seed in range(repeats)]
+    repeats = 8 if any(transformation.is_random for transformation in transformations) else 1
+    return [
+        (transformation, 2**31 + seed)
+        for transformation in transformations
+        for seed in range(repeats)
+    ]

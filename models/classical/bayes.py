@@ -7,25 +7,25 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from rdfs.core.settings import PositiveFloat
 from rdfs.models.classical.learner import Fitted, Learner, Samples
-from rdfs.settings import Positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianBayes(Learner):
-    """Each class has its own covariance. `ridge` adds that share of the mean variance to it."""
+    """A Gaussian for each class. `ridge` adds that share of the mean variance to its covariance."""
 
-    ridge: Positive = 1e-4
+    ridge: PositiveFloat = 1e-4
 
     shapes: ClassVar[Mapping[str, str]] = {"centres": "2k", "whitening": "2kk", "offset": ""}
 
     def fit(self, samples: Samples, seed: int) -> dict[str, Any]:
         count = samples.values.shape[1]
         classes = [samples.values[samples.labels == label] for label in (0, 1)]
-        covariances = np.stack([np.atleast_2d(np.cov(each.T, bias=True)) for each in classes])
+        covariances = np.stack([np.atleast_2d(np.cov(values.T, bias=True)) for values in classes])
         variances, axes = np.linalg.eigh(covariances + self.ridge / count * np.eye(count))
         return {
-            "centres": np.stack([each.mean(axis=0) for each in classes]),
+            "centres": np.stack([values.mean(axis=0) for values in classes]),
             "whitening": axes / np.sqrt(variances)[:, None],
             "offset": np.log(variances[0] / variances[1]).sum() / 2,
         }

@@ -3,34 +3,25 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rdfs.errors import require
+from rdfs.core.errors import require
+from rdfs.imaging.faces.illuminant import FACE_SIDE
 from rdfs.imaging.images import Pixels
-from rdfs.imaging.tiling import spread
-from rdfs.models.classical.family import Family, FeatureLayer, grey_levels
-from rdfs.models.classical.glcm import STATISTICS, glcm_statistics
+from rdfs.imaging.tiling import evenly_spaced
+from rdfs.models.classical.family import (
+    STATISTICS,
+    Family,
+    FeatureLayer,
+    glcm_statistics,
+    grey_levels,
+)
 
 WORDS = 100
-_SIDE, _WINDOW, _DESCRIPTOR = 96, 32, 36
-_LEVELS, _MOST_POINTS, _MOST_DESCRIPTORS = 64, 24, 20_000
-
-
-def pair_image(first: Pixels, second: Pixels) -> Pixels:
-    """Two RGB crops of a map as one grey image: faces side by side, channels one under another.
-
-    In this form a pair goes through data sets, scoring and keyed selection like any image.
-    """
-    # A box's rim holds hair and background, whose colours say nothing of the light on the skin.
-    middles = (
-        each[len(each) // 6 : -len(each) // 6, each.shape[1] // 6 : -each.shape[1] // 6]
-        for each in (first, second)
-    )
-    faces = [cv2.resize(each, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA) for each in middles]
-    return np.hstack(faces, dtype=np.uint8).transpose(2, 0, 1).reshape(3 * _SIDE, 2 * _SIDE)
+_WINDOW, _DESCRIPTOR = 32, 36
+_LEVELS, _MAX_POINTS, _MAX_DESCRIPTORS = 64, 24, 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +40,7 @@ class FacePairs(Family):
 
     def of_stack(self, stack: Pixels, dictionary: np.ndarray | None = None) -> np.ndarray:
         assert dictionary is not None
-        pairs = np.array([[_of_face(face, dictionary) for face in _faces(each)] for each in stack])
+        pairs = np.array([[_of_face(face, dictionary) for face in _faces(pair)] for pair in stack])
         if not self.ordered:
             pairs = np.stack([np.abs(pairs[:, 0] - pairs[:, 1]), pairs.mean(axis=1)], axis=1)
         return pairs.reshape(len(stack), -1)
@@ -72,7 +63,7 @@ class FacePairLayer(FeatureLayer):
 
         found = [_edge_descriptors(face) for pair in pairs for face in _faces(pair)]
         distinct = np.unique(np.concatenate([np.zeros((1, _DESCRIPTOR)), *found]), axis=0)
-        distinct = distinct[spread(len(distinct), _MOST_DESCRIPTORS)]
+        distinct = distinct[evenly_spaced(len(distinct), _MAX_DESCRIPTORS)]
         means = KMeans(min(WORDS, len(distinct)), random_state=seed % 2**32).fit(distinct)
         self.dictionary.copy_(
             torch.from_numpy(np.resize(means.cluster_centers_, (WORDS, _DESCRIPTOR)))
@@ -85,10 +76,10 @@ class FacePairLayer(FeatureLayer):
 
 def _faces(pair: Pixels) -> list[Pixels]:
     require(
-        pair.shape == (3 * _SIDE, 2 * _SIDE),
+        pair.shape == (3 * FACE_SIDE, 2 * FACE_SIDE),
         "this detector judges pairs of faces, and not patches; use detect, or a FacePairDataset",
     )
-    return np.split(pair.reshape(3, _SIDE, 2 * _SIDE), 2, axis=2)
+    return np.split(pair.reshape(3, FACE_SIDE, 2 * FACE_SIDE), 2, axis=2)
 
 
 def _of_face(face: Pixels, dictionary: np.ndarray) -> np.ndarray:
@@ -109,7 +100,7 @@ def _edge_descriptors(face: Pixels) -> np.ndarray:
     padded = np.pad(warmth, _WINDOW // 2, "edge")
     windows = (
         padded[y : y + _WINDOW, x : x + _WINDOW]
-        for y, x in points[spread(len(points), _MOST_POINTS)]
+        for y, x in points[evenly_spaced(len(points), _MAX_POINTS)]
     )
-    descriptors = [hog(each, 9, (_WINDOW // 2,) * 2, (2, 2)) for each in windows]
+    descriptors = [hog(window, 9, (_WINDOW // 2,) * 2, (2, 2)) for window in windows]
     return np.reshape(descriptors, (-1, _DESCRIPTOR))

@@ -7,18 +7,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from scipy.special import entr
 from torch import Tensor, nn
 
-from rdfs.compute.parallel import parallel_map
-from rdfs.errors import require
+from rdfs.core.compute.parallel import parallel_map
+from rdfs.core.errors import require
+from rdfs.core.settings import Settings
 from rdfs.imaging.images import Pixels
+
+STATISTICS = ("contrast", "homogeneity", "energy", "entropy", "mean")
 
 # Less than this is not worth a thread's while.
 _PIXELS_A_TASK = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family(ABC):
+class Family(Settings, ABC):
     """Settings, and a function from grey images of any size to `count` features each."""
 
     count: ClassVar[int]
@@ -81,3 +85,13 @@ def histograms(values: np.ndarray, bins: int) -> np.ndarray:
     rows = values.reshape(len(values), -1)
     shifted = rows if len(rows) == 1 else rows + bins * np.arange(len(rows))[:, None]
     return np.bincount(shifted.ravel(), minlength=len(rows) * bins).reshape(-1, bins)
+
+
+def glcm_statistics(first: np.ndarray, second: np.ndarray, levels: int) -> np.ndarray:
+    """N×`STATISTICS`, as scikit-image defines them, of the pairs of levels in two N×… arrays."""
+    shares = histograms(first.astype(np.intp) * levels + second, levels**2) / first[0].size
+    row, column = np.divmod(np.arange(levels**2), levels)
+    gaps = (row - column) ** 2
+    contrast, homogeneity, mean = np.stack([gaps, 1 / (1 + gaps), row]) @ shares.T
+    energy = np.sqrt(np.einsum("ij,ij->i", shares, shares))
+    return np.stack([contrast, homogeneity, energy, entr(shares).sum(axis=1), mean], axis=1)

@@ -9,10 +9,9 @@ import numpy as np
 from pydantic import Field
 from scipy.special import digamma, gamma
 
-from rdfs.errors import require
+from rdfs.core.errors import require
 from rdfs.imaging.images import Pixels
-from rdfs.models.classical.family import Family
-from rdfs.models.classical.glcm import glcm_statistics
+from rdfs.models.classical.family import Family, glcm_statistics
 
 _GRID, _TAPS, _STATISTICS = 21, 3, 4
 
@@ -34,6 +33,7 @@ class FractionalTexture(Family):
     smallest_side = 2 * _GRID
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         pole = 1 / (self.mu + 1)
         require(abs(self.alpha - pole) > 1e-6, f"the masks have a pole at alpha = {pole:g}")
 

@@ -9,23 +9,32 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from rdfs.core.settings import LISTED, PositiveInt
 from rdfs.models.classical.learner import Fitted, Samples
 from rdfs.models.classical.svm import Grid, Svm, squared_distances
-from rdfs.settings import LISTED, Count
 
 _PCA_GAMMA = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectedSvm(Svm):
-    """`dimensions` are the numbers of RBF kernel principal components to choose from.
+    """An SVM on RBF kernel principal components (Schölkopf, Smola and Müller, 1998).
 
     The fitted `loss` is the cross-validated log-loss, by which to choose among features too.
+
+    Attributes:
+        dimensions: the numbers of components to choose from.
     """
 
     normalise: bool = True
     cost: Grid = (1.0, 10.0)
-    dimensions: Annotated[tuple[Count, ...], Field(min_length=1), LISTED] = (10, 20, 40, 100, 200)
+    dimensions: Annotated[tuple[PositiveInt, ...], Field(min_length=1), LISTED] = (
+        10,
+        20,
+        40,
+        100,
+        200,
+    )
 
     shapes: ClassVar[Mapping[str, str]] = {
         **Svm.shapes,
@@ -44,7 +53,7 @@ class ProjectedSvm(Svm):
         )
         components = pca.fit_transform(samples.values)
         trials = []
-        for count in sorted({min(each, components.shape[1]) for each in self.dimensions}):
+        for count in sorted({min(dimension, components.shape[1]) for dimension in self.dimensions}):
             spread = np.linalg.norm(components[:, :count].std(axis=0))
             reduced = replace(samples, values=components[:, :count] / spread)
             trials.append((self.best_trial(reduced, seed), count, spread, reduced))

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rdfs.core.settings import PositiveInt
 from rdfs.models.classical.learner import Fitted, Learner, Samples
-from rdfs.settings import Count
 
 
 @dataclass(frozen=True, kw_only=True)
 class NearestNeighbours(Learner):
-    """With `weighted`, a feature counts by how well it alone parts the classes."""
+    """A vote of neighbours. With `weighted`, a feature counts by how well it parts the classes."""
 
-    neighbours: Count = 5
+    neighbours: PositiveInt = 5
     weighted: bool = True
 
     shapes: ClassVar[Mapping[str, str]] = {"vectors": "nk", "votes": "n", "weights": "k"}

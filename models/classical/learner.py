@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -10,8 +10,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rdfs.errors import require
-from rdfs.settings import Whole
+from rdfs.core.errors import InputError, require
+from rdfs.core.settings import NonNegativeInt, Settings
+from rdfs.models.heads import scale_from
+from rdfs.models.info import DetectorInfo, Protection
 
 Fitted = Mapping[str, Tensor]
 
@@ -29,7 +31,7 @@ class Samples:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Learner(ABC):
+class Learner(Settings, ABC):
     """A head's settings. It is fitted to plain tensors, so that saving needs no pickle.
 
     Attributes:
@@ -41,10 +43,24 @@ class Learner(ABC):
 
     normalise: bool = True
     patches: Annotated[int, Field(ge=4, le=12_000)] = 3000
-    crops: Annotated[Whole, Field(le=64)] = 0
+    crops: Annotated[NonNegativeInt, Field(le=64)] = 0
 
     # Each fitted tensor's sizes, a letter for each axis; k is the number of features.
     shapes: ClassVar[Mapping[str, str]]
+
+    # What a recipe for dense heads lets the user choose.
+    augment: ClassVar[bool] = False
+    attack_psnr: ClassVar[None] = None
+    attack_steps: ClassVar[int] = 0
+    max_votes: ClassVar[int] = 1
+
+    @property
+    def cached_patches(self) -> int:
+        return self.patches
+
+    def recorded_in(self, info: DetectorInfo, k: int, votes: int) -> DetectorInfo:
+        """The metadata of a detector that has such a head on `k` features."""
+        return replace(info, protection=Protection(k, ()), settings=info.settings | asdict(self))
 
     @abstractmethod
     def fit(self, samples: Samples, seed: int) -> Mapping[str, np.ndarray | float]:
@@ -73,8 +89,8 @@ class FittedHead(nn.Module):
         )
         require(
             all(
-                each.dtype in (torch.float32, torch.float64)
-                for name, each in tensors.items()
+                tensor.dtype in (torch.float32, torch.float64)
+                for name, tensor in tensors.items()
                 if name != "indices"
             ),
             "the head's numbers must be floats of 32 or 64 bits",
@@ -90,13 +106,11 @@ class FittedHead(nn.Module):
         """A head on those of the samples' features that `indices` names."""
         values = samples.values[:, indices]
         mean, deviation = values.mean(axis=0), values.std(axis=0)
-        # Without a floor, a feature that is all but dead would blow up where it does fire.
-        scale = deviation.clip(min=1e-3 * deviation.mean() + 1e-20)
-        scale = scale if learner.normalise else np.ones_like(scale)
+        scale = scale_from(deviation, floor=1e-3) if learner.normalise else np.ones_like(deviation)
         scale *= np.linalg.norm(deviation / scale) or 1
         standard = Samples(((values - mean) / scale).astype(float), samples.labels, samples.photos)
         arrays = {"mean": mean, "scale": scale, **learner.fit(standard, seed)}
-        tensors = {name: torch.tensor(each, dtype=torch.float32) for name, each in arrays.items()}
+        tensors = {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
         return cls(learner, tensors | {"indices": torch.tensor(indices)}, samples.values.shape[1])
 
     def extra_repr(self) -> str:
@@ -138,3 +152,20 @@ def _check_shapes(shapes: Mapping[str, str], tensors: Fitted) -> None:
             len(shape) == len(letters) and shape == expected and tensors[name].numel(),
             f"the head's {name} has shape {tuple(shape)}, which does not fit the rest",
         )
+
+
+def folds_by_photo(samples: Samples, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows to fit on and to test on, for up to `count` folds."""
+    _, photo = np.unique(samples.photos, return_inverse=True)
+    # Photos with the same classes are dealt out in runs, as neighbouring shots show one scene.
+    classes = np.zeros(photo.max() + 1, np.int64)
+    np.bitwise_or.at(classes, photo, 1 << samples.labels)
+    fold = np.zeros_like(classes)
+    for kind in np.unique(classes):
+        members = np.flatnonzero(classes == kind)
+        fold[members] = np.arange(len(members)) * count // len(members)
+    tests = (fold[photo] == number for number in np.unique(fold))
+    splits = [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tests]
+    if any(len(np.unique(samples.labels[rows])) < 2 for rows, _ in splits):
+        raise InputError("cross-validation needs at least two training photos of each class")
+    return splits

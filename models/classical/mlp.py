@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from rdfs.core.settings import PositiveFloat, PositiveInt
 from rdfs.models.classical.learner import Fitted, Learner, Samples
-from rdfs.settings import Count, Positive
 
 _RIDGE = 1e-3
 
@@ -20,8 +20,8 @@ class Mlp(Learner):
     """One layer of `units` tanh units, fitted by L-BFGS with the L2 `penalty`."""
 
     units: Annotated[int, Field(ge=1, le=1024)] = 20
-    penalty: Positive = 3.0
-    iterations: Count = 200
+    penalty: PositiveFloat = 3.0
+    iterations: PositiveInt = 200
 
     shapes: ClassVar[Mapping[str, str]] = {"first": "kh", "shift": "h", "last": "h", "bias": ""}
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.models.classical.folds import folds_by_photo
-from rdfs.models.classical.learner import Fitted, Learner, Samples
+from rdfs.models.classical.learner import Fitted, Learner, Samples, folds_by_photo
 from rdfs.models.classical.svm import Svm, squared_distances
 
 # The share of its class that a one-class SVM leaves outside.
@@ -39,7 +38,7 @@ class OneAndAHalf(Learner):
         fitted = Svm().fit(first, seed)
         for label, name in enumerate(("pristine", "manipulated")):
             fitted |= _enclose(name, first.values[first.labels == label], gamma=1)
-        tensors = {name: torch.as_tensor(each) for name, each in fitted.items()}
+        tensors = {name: torch.as_tensor(array) for name, array in fitted.items()}
         scores = _first_stage(tensors, torch.from_numpy(last.values[last.labels == 0])).numpy()
         scale = scores.std(axis=0) + 1e-9
         return fitted | _enclose("final", scores / scale, _FINAL_GAMMA) | {"score_scale": scale}

@@ -56,13 +56,19 @@ class Spam(Family):
 
 
 def spam(images: Pixels | Sequence[Pixels], *, root: bool = False) -> np.ndarray:
-    """The 686 SPAM features of uint8 N×H×W images, or of a list of images of any sizes.
+    """Compute the 686 second-order SPAM features (Pevný, Bas and Fridrich, 2010).
 
-    Differences d0, d1 and d2 have the index 49(d0+3) + 7(d1+3) + (d2+3). The first 343 values are
-    the mean of the four straight directions, and the rest of the four diagonal ones.
+    Args:
+        images: uint8 N×H×W, or a list of H×W images of any sizes.
+        root: take the square roots of the frequencies.
 
-    >>> spam(np.zeros((2, 8, 8), np.uint8)).shape
-    (2, 686)
+    Returns:
+        N×686 frequencies. Differences d0, d1 and d2 have the index 49(d0+3) + 7(d1+3) + (d2+3). The
+        first 343 are the mean of the four straight directions, and the rest of the diagonal ones.
+
+    Example:
+        >>> spam(np.zeros((2, 8, 8), np.uint8)).shape
+        (2, 686)
     """
     return Spam(root=root)(images)
 
@@ -96,6 +102,6 @@ class _WithSlopes(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, weights: Tensor) -> tuple[Tensor, None]:
         images, features = context.saved_tensors
-        arrays = (each.cpu().double().numpy() for each in (features, 255 * weights))
+        arrays = (tensor.cpu().double().numpy() for tensor in (features, 255 * weights))
         slopes = context.family.slopes(grey_levels(images), *arrays)
         return torch.from_numpy(slopes)[:, None].to(images), None

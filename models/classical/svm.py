@@ -9,13 +9,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from rdfs.models.classical.folds import folds_by_photo
-from rdfs.models.classical.learner import Fitted, Learner, Samples
-from rdfs.settings import LISTED, Positive
+from rdfs.core.settings import LISTED, PositiveFloat
+from rdfs.models.classical.learner import Fitted, Learner, Samples, folds_by_photo
 
-Grid = Annotated[tuple[Positive, ...], Field(min_length=1, max_length=32), LISTED]
+Grid = Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=32), LISTED]
 
-_MOST_SEARCHED = 1000
+_MAX_SEARCHED = 1000
 
 
 class Trial(NamedTuple):
@@ -62,7 +61,7 @@ class Svm(Learner):
         return similarity @ fitted["weights"] + fitted["bias"]
 
     def best_trial(self, samples: Samples, seed: int) -> Trial:
-        rows = np.random.default_rng(seed).permutation(len(samples.labels))[:_MOST_SEARCHED]
+        rows = np.random.default_rng(seed).permutation(len(samples.labels))[:_MAX_SEARCHED]
         samples = samples[np.sort(rows)]
         values, labels = torch.from_numpy(samples.values), samples.labels
         base, splits = self._base(values, values), folds_by_photo(samples, self.folds)
@@ -72,11 +71,11 @@ class Svm(Learner):
             decisions = np.zeros((len(self.cost), len(labels)))
             for fit, test in splits:
                 square = gram.take(fit, axis=0).take(fit, axis=1)
-                for each, cost in zip(decisions, self.cost, strict=True):
+                for held_out, cost in zip(decisions, self.cost, strict=True):
                     support, weights, bias = _solve(square, labels[fit], cost)
-                    each[test] = (weights @ gram[fit[support]])[test] + bias
-            for each, cost in zip(decisions, self.cost, strict=True):
-                loss, slope = _platt(each, labels)
+                    held_out[test] = (weights @ gram[fit[support]])[test] + bias
+            for held_out, cost in zip(decisions, self.cost, strict=True):
+                loss, slope = _platt(held_out, labels)
                 trials.append(Trial(loss, gamma, cost, slope))
         return min(trials)
 

@@ -8,13 +8,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from rdfs.core.settings import build
+from rdfs.imaging.faces.illuminant import illuminant_map as illuminant_map
+from rdfs.imaging.faces.illuminant import pair_image
 from rdfs.imaging.images import Pixels
-from rdfs.models.classical.face_pairs import FacePairLayer, FacePairs, pair_image
+from rdfs.models.classical.face_pairs import FacePairLayer, FacePairs
 from rdfs.models.classical.family import Family
 from rdfs.models.classical.fractional import FractionalTexture
 from rdfs.models.classical.spam import Spam
 from rdfs.models.classical.wavelet import WaveletMoments
-from rdfs.settings import build
 
 
 class _FamilyTransformer(TransformerMixin, BaseEstimator):

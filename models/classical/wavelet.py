@@ -22,8 +22,8 @@ class WaveletMoments(Family):
         images = stack.astype(np.int16)
         moments = [
             _moments(band, bins)
-            for each in (images, _prediction_error(images))
-            for band, bins in _subbands(each)
+            for plane in (images, _prediction_error(images))
+            for band, bins in _subbands(plane)
         ]
         return np.concatenate(moments, axis=1)
 
@@ -43,8 +43,8 @@ def _subbands(images: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         low = low[:, : low.shape[1] // 2 * 2, : low.shape[2] // 2 * 2]
         sums, differences = low[:, ::2] + low[:, 1::2], low[:, ::2] - low[:, 1::2]
         bands = [
-            op(each[..., ::2], each[..., 1::2])
-            for each in (sums, differences)
+            op(rows[..., ::2], rows[..., 1::2])
+            for rows in (sums, differences)
             for op in (np.add, np.subtract)
         ]
         low = bands[0]

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur
 
 from rdfs.attacks import create
 from rdfs.attacks.budget import Budget
-from rdfs.auditing.knowledge import Knowledge
-from rdfs.auditing.scorers import AsModel, Scorer, members_of, scorer_of
-from rdfs.errors import ModelError, NoGradientError
-from rdfs.imaging.whole_images import compressed
-from rdfs.models import Detector
-from rdfs.models.composite import width_of
+from rdfs.auditing.scorers import ScorerModel
+from rdfs.auditing.surrogates import Surrogates
+from rdfs.core.errors import NoGradientError
+from rdfs.imaging.image_list import compressed
+from rdfs.models.detector import Scorer
 
 WHITE_BOX, KEY_HOLDER = "white-box", "has the key"
 TRANSFER, POST_PROCESSING = "transfer", "post-processing"
@@ -25,50 +24,58 @@ _QUALITIES = (100, 98, 95, 90, 80, 70, 50)
 
 @dataclass(frozen=True)
 class Attacker:
-    """`files(images, psnr, steps)` gives his tries. One with the key is only a control."""
+    """One way to attack a detector.
+
+    Attributes:
+        method: what he does, as the report's sentence goes on after his name.
+        files: gives his tries, from uint8 patches, a PSNR and a number of steps.
+    """
 
     name: str
+    method: str
     files: Callable[[Tensor, float, int], list[Tensor]]
     follows_gradients: bool = True
 
 
-def attackers_of(knowledge: Knowledge, label: int, *, differentiable: bool) -> Iterator[Attacker]:
+def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) -> Iterator[Attacker]:
     """Those who apply to this detector, against patches of class `label`."""
-    detector, sign = knowledge.detector, 2 * label - 1
-    secret, members = detector.info.has_secret, members_of(detector)
+    detector, sign = surrogates.detector, 2 * label - 1
+    secret, members = detector.info.has_secret, detector.parts()
 
-    def along(name: str, scorer: Scorer) -> Attacker:
-        return Attacker(name, partial(_follow, knowledge, scorer, label))
+    def along(name: str, method: str, scorer: Scorer) -> Attacker:
+        return Attacker(name, method, partial(_follow, surrogates, scorer, label))
 
     if differentiable:
-        if secret or knowledge.original or members[0] is not detector:
-            yield along("unprotected", knowledge.unprotected())
+        if secret or surrogates.original or members[0] is not detector:
+            method = "attacks the detector without its defence, as far as the budget allows"
+            yield along("unprotected", method, surrogates.unprotected())
         if secret:
-            yield along("own keys", knowledge.own_keys(sign))
-        if all(map(_has_features, members)):
-            distance = knowledge.feature_distance(1 - label)
-            yield along("feature matching", lambda images: sign * distance(images))
-        yield along(KEY_HOLDER if secret else WHITE_BOX, scorer_of(detector))
-    yield along(TRANSFER, knowledge.other_networks(sign))
-    yield Attacker(POST_PROCESSING, partial(_post_process, knowledge.seed), follows_gradients=False)
-
-
-def _has_features(detector: Detector) -> bool:
-    try:
-        return bool(width_of(detector)) and not isinstance(detector.features, nn.Identity)
-    except ModelError:
-        return False
+            count = surrogates.settings.keys
+            method = f"knows the method, and attacks {count} copies under keys of his own at once"
+            yield along("own keys", method, surrogates.own_keys(sign))
+        if surrogates.features.is_complete:
+            distance = surrogates.feature_distance(1 - label)
+            method = "moves all the features towards those of a patch of the other class"
+            yield along("feature matching", method, lambda images: sign * distance(images))
+        method = "attacks this very detector"
+        if secret:
+            method += ". He is a control, and no part of the worst case"
+        yield along(KEY_HOLDER if secret else WHITE_BOX, method, detector.suspicion)
+    yield along(TRANSFER, "attacks other networks", surrogates.other_networks(sign))
+    method = "only adds noise, sharpens, blurs or compresses"
+    files = partial(_post_process, surrogates.seed)
+    yield Attacker(POST_PROCESSING, method, files, follows_gradients=False)
 
 
 def _follow(
-    knowledge: Knowledge, scorer: Scorer, label: int, images: Tensor, psnr: float, steps: int
+    surrogates: Surrogates, scorer: Scorer, label: int, images: Tensor, psnr: float, steps: int
 ) -> list[Tensor]:
     """Push the attacker's own score as far as the budget goes, however wrong it is already."""
     sign = 2 * label - 1
-    lift = sign * (1 + knowledge.scores(scorer, images).abs().max().item())
-    model, seed = AsModel(scorer, knowledge.detector, lift), knowledge.seed
+    lift = sign * (1 + surrogates.scores(scorer, images).abs().max().item())
+    model, seed = ScorerModel(scorer, surrogates.detector, lift), surrogates.seed
     attacks = [create("integer", psnr=psnr, steps=steps, patience=steps, seed=seed)]
-    if any(each.is_classical for each in members_of(knowledge.detector)):
+    if not all(part.kind.has_true_gradients for part in surrogates.detector.parts()):
         attacks.append(create("pixel", psnr=psnr, rounds=max(1, steps // 4), seed=seed))
     try:
         return [attack(model, images, label).images for attack in attacks]
@@ -92,4 +99,4 @@ def _post_process(seed: int, images: Tensor, psnr: float, steps: int) -> list[Te
         trial = compressed(images, quality).float()
         fits = budget.allows(trial - levels)
         as_jpeg[fits] = trial[fits]
-    return [each.byte() for each in (*files, as_jpeg)]
+    return [levels_tried.byte() for levels_tried in (*files, as_jpeg)]

@@ -1,19 +1,22 @@
-"""Signs that a detector looks robust only because its gradients mislead, or the attack is weak."""
+"""Signs of masked gradients or of a weak attack (Athalye, Carlini and Wagner, 2018)."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rdfs.attacks import create
-from rdfs.attacks.victim import try_out
+from rdfs.attacks.victim import Victim, try_out
 from rdfs.auditing.attackers import KEY_HOLDER, POST_PROCESSING, TRANSFER, WHITE_BOX, Attacker
 from rdfs.auditing.curves import Curves
-from rdfs.auditing.gradients import agreement
-from rdfs.auditing.settings import Effort
-from rdfs.imaging.tiling import spread
+from rdfs.auditing.settings import AuditSettings
+from rdfs.core.compute.devices import device_of, exact_evaluation, with_gradients
+from rdfs.imaging.tiling import evenly_spaced
 from rdfs.report.rows import Row
+
+_PIXELS = 16
 
 # A difference of at most this share of the patches, or of one patch, is put down to chance.
 _TOLERANCE = 0.03
@@ -23,7 +26,9 @@ _GRADIENTS_CHECKED = 16
 _AGREEMENT_AT_START, _AGREEMENT_AT_END = 0.5, 0.1
 
 
-def run_checks(curves: Curves, attackers: Sequence[Attacker], effort: Effort) -> Iterator[Row]:
+def run_checks(
+    curves: Curves, attackers: Sequence[Attacker], settings: AuditSettings
+) -> Iterator[Row]:
     """What the extra attacks achieve joins the curves, so the worst case includes it."""
     psnr = _checked_budget(curves)
     allowed = max(1, _TOLERANCE * len(curves.patches))
@@ -39,39 +44,47 @@ def run_checks(curves: Curves, attackers: Sequence[Attacker], effort: Effort) ->
     else:
         yield _failed("the detector has gradients")
 
-    if effort.probed and not curves.is_random:
+    if settings.probed and not curves.is_random:
         survivors = direct[psnr] if direct else curves.worst(psnr)
-        fooled = _black_box(curves, survivors, psnr, effort.probed)
+        fooled = _black_box(curves, survivors, psnr, settings.probed)
         if fooled.any() and not curves.detector.info.has_secret:
-            curves.withstood["black-box sample"] = {psnr: curves.clean & ~fooled}
+            name = "black-box sample"
+            curves.methods[name] = "probes a few of the surviving patches pixel by pixel"
+            curves.withstood[name] = {psnr: curves.clean & ~fooled}
         yield _row("the black-box attack fools no survivor", int(fooled.sum()), psnr, 0)
 
-    informed = [each for each in attackers if each.follows_gradients and each.name != KEY_HOLDER]
-    if effort.longer:
+    informed = [
+        attacker
+        for attacker in attackers
+        if attacker.follows_gradients and attacker.name != KEY_HOLDER
+    ]
+    if settings.longer:
         before = curves.worst(psnr)
-        strongest = min(informed, key=lambda each: curves.withstood[each.name][psnr].sum().item())
-        after = curves.survivors(strongest, psnr, effort.longer * effort.steps, before)
+        strongest = min(
+            informed, key=lambda attacker: curves.withstood[attacker.name][psnr].sum().item()
+        )
+        after = curves.survivors(strongest, psnr, settings.longer * settings.steps, before)
         curves.withstood[strongest.name][psnr] &= after | ~before
         yield _row(
-            f"{effort.longer} times the steps gain little", _lead(before, after), psnr, allowed
+            f"{settings.longer} times the steps gain little", _lead(before, after), psnr, allowed
         )
 
 
 def check_gradients(
-    curves: Curves, attackers: Sequence[Attacker], effort: Effort, kind: str
+    curves: Curves, attackers: Sequence[Attacker], settings: AuditSettings, kind: str
 ) -> Iterator[Row]:
     """Whether the patches that withstood the white-box attack did so by misleading it."""
     if not (direct := _white_box(curves)) or curves.is_random:
         return
     psnr = _checked_budget(curves)
     rows = direct[psnr].nonzero()[:, 0]
-    survivors = curves.patches[rows[spread(len(rows), _GRADIENTS_CHECKED)]]
+    survivors = curves.patches[rows[evenly_spaced(len(rows), _GRADIENTS_CHECKED)]]
     misled = torch.zeros(len(survivors), dtype=torch.bool)
     if len(survivors):
         victim = try_out(curves.detector, survivors.images, gradients=False)
         misled = agreement(victim, survivors.images, survivors.labels) < _AGREEMENT_AT_START
-        (attacker,) = (each for each in attackers if each.name in (KEY_HOLDER, WHITE_BOX))
-        for files in attacker.files(survivors.images, psnr, effort.steps)[:1]:
+        (attacker,) = (known for known in attackers if known.name in (KEY_HOLDER, WHITE_BOX))
+        for files in attacker.files(survivors.images, psnr, settings.steps)[:1]:
             misled |= agreement(victim, files, survivors.labels) < _AGREEMENT_AT_END
     # The sample stands for all the survivors.
     count = round(misled.sum().item() * len(rows) / max(len(survivors), 1))
@@ -87,10 +100,10 @@ def _checked_budget(curves: Curves) -> float:
     return min(curves.budgets, key=lambda budget: abs(budget - _CHECKED_PSNR))
 
 
-def _black_box(curves: Curves, survivors: Tensor, psnr: float, most: int) -> Tensor:
+def _black_box(curves: Curves, survivors: Tensor, psnr: float, limit: int) -> Tensor:
     """Marks those of a few survivors that one round of probing every pixel fools."""
     rows = survivors.nonzero()[:, 0]
-    rows = rows[spread(len(rows), most)]
+    rows = rows[evenly_spaced(len(rows), limit)]
     some, fooled = curves.patches[rows], torch.zeros_like(survivors)
     attack = create("blackbox", psnr=psnr, rounds=1, largest_share=1.0)
     fooled[rows] = attack(curves.detector, some.images, some.labels).success
@@ -107,3 +120,31 @@ def _row(check: str, patches: int, psnr: float, allowed: float) -> Row:
 
 def _failed(check: str) -> Row:
     return {"check": check, "passed": False, "psnr": None, "patches": None}
+
+
+def agreement(victim: Victim, images: Tensor, labels: Tensor) -> Tensor:
+    """For each image, the cosine between the gradient and central differences of one level.
+
+    They are compared at the steepest pixels and at random ones. True gradients give well over 0.5,
+    and false ones about 0.
+    """
+    device, cosines = device_of(victim.model), []
+    generator = torch.Generator().manual_seed(0)
+    images, sides = images.to(device).float(), victim.sides(labels.to(device), None)
+    with with_gradients(), exact_evaluation(victim.model):
+        gradients = victim.gradient(images, sides)[1].flatten(1)
+    for image, goal, gradient in zip(images, sides, gradients, strict=True):
+        anywhere = torch.randperm(image.numel(), generator=generator)[:_PIXELS].to(device)
+        pixels = torch.cat([gradient.abs().topk(_PIXELS).indices, anywhere])[:, None]
+        margins = []
+        for move in (-1, 1):
+            trials = image.flatten().repeat(len(pixels), 1)
+            trials.scatter_(1, pixels, (trials.gather(1, pixels) + move).clamp(0, 255))
+            with exact_evaluation(victim.model):
+                trials = trials.view(-1, *image.shape)
+                margins.append(victim.margins(trials, goal.expand(len(trials), -1)))
+        predicted, real = gradient[pixels[:, 0]].cpu(), (margins[1] - margins[0]).cpu()
+        cosines.append(
+            functional.cosine_similarity(predicted.double(), real.double(), dim=0, eps=1e-100)
+        )
+    return torch.stack(cosines).nan_to_num()

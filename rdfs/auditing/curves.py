@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from rdfs.auditing.attackers import KEY_HOLDER, Attacker
-from rdfs.compute.devices import device_of, seeded
+from rdfs.core.compute.devices import device_of, seeded
+from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.progress import progress
 from rdfs.data import Patches
-from rdfs.disk.steps import Steps
+from rdfs.metrics.classification import is_right
+from rdfs.metrics.rates import rate
 from rdfs.models import Detector
-from rdfs.progress import progress
-from rdfs.rates import rate
+from rdfs.models.scoring import score
 from rdfs.report.rows import Row
-from rdfs.scoring import score
-from rdfs.transferability import is_right
 
 WORST = "worst case"
 _RANDOM_SCORES = 15
@@ -23,29 +23,36 @@ _RANDOM_SCORES = 15
 
 @dataclass
 class Curves:
-    """One direction. `withstood[name][psnr]` marks the patches that the detector still gets right.
+    """Which patches of one class withstand each attacker at each budget.
 
     An attacker may also leave a patch as it is, so one that is wrong when clean never counts. A
     random detector is right where most of its answers are.
+
+    Attributes:
+        withstood: by attacker and PSNR, a mask of the patches that the detector still gets right.
     """
 
     detector: Detector
     patches: Patches
     budgets: list[float]
     is_random: bool
-    finished: Steps | None = None
+    finished: ResultCache | None = None
     withstood: dict[str, dict[float, Tensor]] = field(default_factory=dict)
 
+    methods: dict[str, str] = field(default_factory=dict)  # What each attacker does.
+
     def __post_init__(self) -> None:
+        self.methods[WORST] = "takes, for each patch, whichever attack works within the budget"
         self.clean = self._right(self.patches.images, self.patches)
 
     def _right(self, images: Tensor, patches: Patches) -> Tensor:
         with seeded(0, device_of(self.detector)):
             repeats = range(_RANDOM_SCORES if self.is_random else 1)
             scores = torch.stack([score(self.detector, images) for _ in repeats])
-        return is_right(scores.median(dim=0).values, patches)
+        return is_right(scores.median(dim=0).values, patches.labels)
 
     def run(self, attacker: Attacker, steps: int) -> None:
+        self.methods[attacker.name] = attacker.method
         self.withstood[attacker.name] = {
             psnr: self.survivors(attacker, psnr, steps, self.clean)
             for psnr in progress(self.budgets, attacker.name, "budget")

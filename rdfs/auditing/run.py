@@ -13,9 +13,9 @@ from rdfs.attacks.victim import try_out
 from rdfs.auditing.attackers import attackers_of
 from rdfs.auditing.checks import check_gradients, run_checks
 from rdfs.auditing.curves import WORST, Curves
-from rdfs.auditing.knowledge import Knowledge
-from rdfs.auditing.settings import effort_of
-from rdfs.compute.devices import (
+from rdfs.auditing.settings import audit_settings
+from rdfs.auditing.surrogates import Surrogates
+from rdfs.core.compute.devices import (
     DeviceLike,
     describe_run,
     device_of,
@@ -23,24 +23,22 @@ from rdfs.compute.devices import (
     seeded,
     with_gradients,
 )
+from rdfs.core.disk.files import PathLike
+from rdfs.core.disk.outputs import reserved
+from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.errors import NoGradientError, require
+from rdfs.core.progress import log, one_job
+from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
 from rdfs.data import Dataset, Patches
-from rdfs.disk.files import PathLike
-from rdfs.disk.outputs import reserved
-from rdfs.disk.steps import Steps
-from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import NoGradientError, require
-from rdfs.evaluation import check_patch_size, summarise, unseen_test_patches
+from rdfs.evaluation.accuracy import unseen_test_patches
 from rdfs.imaging.tasks import GIVEN
-from rdfs.imaging.tiling import WHOLE
+from rdfs.metrics.classification import summarise
 from rdfs.models import Detector, wrap
-from rdfs.models.identity import identity_of
-from rdfs.photos.verdict import CLASS_NAMES
-from rdfs.progress import log, one_job
+from rdfs.models.scoring import score
 from rdfs.report.audit import AUDIT_FILES, check_audit_folder, write_audit
 from rdfs.report.rows import Row, where
-from rdfs.scoring import score
-from rdfs.training.finishing import set_false_alarms
-from rdfs.transferability import DIRECTIONS
+from rdfs.training.calibration import set_false_alarms
 
 
 @one_job()
@@ -55,62 +53,79 @@ def audit(
     seed: int = 0,
     device: DeviceLike = None,
     force: bool = False,
-    **settings: Any,
+    **changes: Any,
 ) -> dict[str, Any]:
     """Measure the share of patches that a detector still gets right, against the attacker's budget.
 
-    Returns what results.json holds. With `out`, it also writes that and a report, and the same
-    call continues one that was cut short.
-
     Args:
+        detector: any detector, or a module of your own.
+        data: a data set. The threshold is set on its validation part, and its test part attacked.
+        out: a folder for the report. The same call then continues one that was cut short.
+        quick: take fewer steps and keys, to suit a CPU.
+        force: replace an earlier report.
+        seed, device: as in `rdfs.train`.
         original: the detector before its defence, if the attacker has it.
         sources: networks to transfer attacks from. The default is pretrained ones of the task.
-        settings: fields of `Effort`, such as `patches=500`.
+        changes: fields of `AuditSettings`, such as `patches=500`.
+
+    Returns:
+        What results.json holds. Its `summary` gives the finding in two sentences.
     """
-    effort, target = effort_of(quick, settings), pick_device(device)
-    require(data.patch_size != WHOLE, "an audit works on patches; set their size to 64 or 128")
+    settings, target = audit_settings(quick, changes), pick_device(device)
+    require(data.patch_size, "an audit works on patches; set their size to 64 or 128")
     if out is not None:
         check_audit_folder(Path(out), data.files, force=force)
     data.require_parts("validation", "test")
 
     def own_copy(model: nn.Module) -> Detector:
         with with_gradients():
-            each = copy.deepcopy(wrap(model, patch_size=data.patch_size))
-        check_patch_size(each, data)
-        return each.to(target).eval().requires_grad_(False)
+            copied = copy.deepcopy(wrap(model, patch_size=data.patch_size))
+        copied.info.input.require_accepts(data.input)
+        return copied.to(target).eval().requires_grad_(False)
 
     audited = own_copy(detector)
     test = unseen_test_patches([audited], data)
     with seeded(seed, target):
-        set_false_alarms(audited, data.validation, effort.false_alarms)
+        set_false_alarms(audited, data.validation, settings.false_alarms)
     known = (own_copy(original) if original else None, [*map(own_copy, sources)])
-    knowledge = Knowledge(audited, data, effort, seed, *known)
+    surrogates = Surrogates(audited, data, settings, seed, *known)
     if out is None:
-        return write_audit(_measure(knowledge, test, None), None)
-    given = [identity_of(each) for each in (audited, known[0], *known[1]) if each]
-    run = fingerprint(given, original is None, data.fitting_fingerprint, test.images, effort, seed)
+        return write_audit(*_measure(surrogates, test, None), None)
+    given = [
+        known_detector.fingerprint()
+        for known_detector in (audited, known[0], *known[1])
+        if known_detector
+    ]
+    run = fingerprint(
+        given, original is None, data.fitting_fingerprint, test.images, settings, seed
+    )
     with reserved(Path(out), AUDIT_FILES, run, force=force) as folder:
-        return write_audit(_measure(knowledge, test, Steps(folder.state)), folder)
+        return write_audit(*_measure(surrogates, test, ResultCache(folder.state)), folder)
 
 
-def _measure(knowledge: Knowledge, test: Patches, finished: Steps | None) -> dict[str, Any]:
-    audited, data, effort = knowledge.detector, knowledge.data, knowledge.effort
+def _measure(
+    surrogates: Surrogates, test: Patches, finished: ResultCache | None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The results, and what each attacker does."""
+    audited, data, settings = surrogates.detector, surrogates.data, surrogates.settings
     differentiable = _has_gradients(audited, test.images[:1])
     is_random = try_out(audited, test.images, gradients=False).is_random
     tables: dict[str, list[Row]] = {"curves": [], "checks": []}
-    budgets = sorted(set(effort.budgets), reverse=True)
+    methods: dict[str, str] = {}
+    budgets = sorted(set(settings.budgets), reverse=True)
     for (direction, label), count in zip(
-        DIRECTIONS.items(), (effort.patches, effort.framed), strict=True
+        DIRECTIONS.items(), (settings.patches, settings.framed), strict=True
     ):
         if count:
             curves = Curves(audited, test.of_class(label, count), budgets, is_random, finished)
-            attackers = list(attackers_of(knowledge, label, differentiable=differentiable))
+            attackers = list(attackers_of(surrogates, label, differentiable=differentiable))
             for attacker in attackers:
                 log.info("%s: %s", direction, attacker.name)
-                curves.run(attacker, effort.steps)
+                curves.run(attacker, settings.steps)
             if label:
-                tables["checks"] += run_checks(curves, attackers, effort)
-            tables["checks"] += check_gradients(curves, attackers, effort, CLASS_NAMES[label])
+                tables["checks"] += run_checks(curves, attackers, settings)
+            tables["checks"] += check_gradients(curves, attackers, settings, CLASS_NAMES[label])
+            methods |= curves.methods
             tables["curves"] += [{"direction": direction} | row for row in curves.rows()]
 
     task = data.task.manipulation.name
@@ -118,18 +133,18 @@ def _measure(knowledge: Knowledge, test: Patches, finished: Steps | None) -> dic
         "task": GIVEN if task == "none" else task,
         "images": data.name,
         "keyed": audited.info.has_secret,
-        "seed": knowledge.seed,
-        **asdict(effort),
+        "seed": surrogates.seed,
+        **asdict(settings),
         **describe_run(device_of(audited)),
     }
-    with seeded(knowledge.seed, device_of(audited)):
-        clean = asdict(summarise(score(audited, test.images), test))
+    with seeded(surrogates.seed, device_of(audited)):
+        clean = asdict(summarise(score(audited, test.images), test.labels, test.scenes))
     return {
         "summary": _summary(about, clean, tables),
         "about": about,
         "clean": clean,
         **tables,
-    }
+    }, methods
 
 
 def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:

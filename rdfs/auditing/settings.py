@@ -6,11 +6,19 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from rdfs.settings import LISTED, Count, Decibels, Whole, build
+from rdfs.core.settings import (
+    LISTED,
+    Decibels,
+    FalseAlarmRate,
+    NonNegativeInt,
+    PositiveInt,
+    Settings,
+    build,
+)
 
 
 @dataclass(frozen=True)
-class Effort:
+class AuditSettings(Settings):
     """An audit's settings.
 
     Attributes:
@@ -23,19 +31,19 @@ class Effort:
         longer: survivors near 50 dB are attacked again with this many times the steps.
     """
 
-    patches: Count = 200
-    framed: Whole = 200
+    patches: PositiveInt = 200
+    framed: NonNegativeInt = 200
     budgets: Annotated[tuple[Decibels, ...], Field(min_length=1), LISTED] = (65, 60, 55, 50, 45, 40)
-    false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    steps: Count = 50
-    keys: Count = 100
-    networks: Count = 3
-    probed: Whole = 8
-    longer: Whole = 10
+    false_alarms: FalseAlarmRate = 0.05
+    steps: PositiveInt = 50
+    keys: PositiveInt = 100
+    networks: PositiveInt = 3
+    probed: NonNegativeInt = 8
+    longer: NonNegativeInt = 10
 
 
 _QUICK = {"framed": 40, "steps": 15, "keys": 16, "networks": 2, "probed": 2, "longer": 0}
 
 
-def effort_of(quick: bool, changes: Mapping[str, Any]) -> Effort:
-    return build(Effort, {**(_QUICK if quick else {}), **changes}, "audit")
+def audit_settings(quick: bool, changes: Mapping[str, Any]) -> AuditSettings:
+    return build(AuditSettings, {**(_QUICK if quick else {}), **changes}, "audit")

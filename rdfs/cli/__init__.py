@@ -1,7 +1,9 @@
 """The command line. It parses, calls and prints; torch is imported only inside a command."""
 
+import ctypes
 import gc
 import logging
+import platform
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,8 +11,8 @@ from typing import NoReturn
 
 import typer
 
-from rdfs.cli import attacking, defending, fitting, inspecting, studies, theorising
-from rdfs.errors import RdfsError, UsageError, first_line, is_out_of_memory
+from rdfs.cli import attack, defend, detect, study, theory, train
+from rdfs.core.errors import RdfsError, UsageError, first_line, is_out_of_memory
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
@@ -22,21 +24,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (
-    studies.demo,
-    studies.study,
-    inspecting.detect,
-    fitting.train,
-    fitting.keygen,
-    fitting.protect,
-    defending.defend,
-    defending.audit,
-    attacking.attack,
-    inspecting.evaluate,
-    attacking.transfer,
-    theorising.theory,
+    study.demo,
+    study.study,
+    detect.detect,
+    train.train,
+    train.keygen,
+    train.protect,
+    defend.defend,
+    defend.audit,
+    attack.attack,
+    detect.evaluate,
+    attack.transfer,
+    theory.theory,
 ):
     app.command()(_command)
-app.command("list")(inspecting.list_names)
+app.command("list")(detect.list_names)
 
 # Typer exports only this subclass of its parser's usage error.
 _ParserError: type[Exception] = typer.BadParameter.__mro__[1]
@@ -80,6 +82,7 @@ def launch() -> NoReturn:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Pillow warns of odd metadata, and of sizes that get an error of ours.
     warnings.filterwarnings("ignore", module="PIL")
+    keep_freed_memory()
     status = main()
     # Triton would report each of its frozen objects as a leak.
     if "triton" not in sys.modules:
@@ -90,3 +93,14 @@ def launch() -> NoReturn:
 def _fail(message: str, status: int) -> int:
     print(f"rdfs: error: {message}", file=sys.stderr)
     return status
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch's activations to the system, only to ask again.
+
+    The page faults cost a fifth of a training step on a CPU. At most 256 MB is held back.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)

@@ -40,9 +40,9 @@ def with_data_options(command: Callable[..., int]) -> Callable[..., int]:
         inspect.Parameter(n, keyword, default=defaults[n], annotation=hints[n]) for n in hints
     ]
     parameters = [
-        each.replace(kind=keyword)
+        parameter.replace(kind=keyword)
         for own in inspect.signature(command).parameters.values()
-        for each in (shared if own.name == "given" else [own])
+        for parameter in (shared if own.name == "given" else [own])
     ]
 
     @wraps(command)
@@ -51,5 +51,5 @@ def with_data_options(command: Callable[..., int]) -> Callable[..., int]:
         return command(given=given, **values)
 
     expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return expanded

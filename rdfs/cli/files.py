@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import rdfs
-from rdfs.disk.files import PathLike
-from rdfs.errors import require
+from rdfs.core.disk.files import PathLike
+from rdfs.core.errors import require
 
 
 def load_detectors(

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rdfs.disk.text_files import read_toml
-from rdfs.errors import UsageError, require
+from rdfs.core.disk.files import read_toml
+from rdfs.core.errors import UsageError, require
 
 DetectorName = Annotated[
     str, Argument(metavar="DETECTOR", help="A pretrained name (see rdfs list) or a file.")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from rdfs.disk.files import to_json
+from rdfs.core.disk.files import to_json
 
 
 def show(result: Any, text: str, as_json: bool) -> None:

@@ -6,35 +6,36 @@ from pathlib import Path
 
 import numpy as np
 
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.errors import InputError
+from rdfs.core.specs import InputSpec
 from rdfs.data.patches import Patches
 from rdfs.data.pool import TilePool
 from rdfs.data.sources import Skipped
 from rdfs.data.split import PARTS
-from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import InputError
 from rdfs.imaging.scenes import group_scenes
 from rdfs.imaging.tasks import Task
-from rdfs.imaging.tiling import WHOLE
 
 
 class Dataset:
     """Two classes in three parts. A subclass fills the parts.
 
     Attributes:
+        input: what its images are, in the terms of a detector.
         train: the pool that training crops are cut from. With whole images it is empty, and
-            `whole_train` holds them.
+            `train_images` holds them.
         hashes: those of each part's files. `signatures` maps each to its file's signature.
         files: all the images that were found, whether they are used or not.
         skipped: the files left out, each with its reason.
     """
 
-    whole_train: Patches
+    train_images: Patches
     validation: Patches
     test: Patches
 
-    def __init__(self, name: str, task: Task, patch_size: int) -> None:
-        self.name, self.task, self.patch_size = name, task, patch_size
-        self.train = TilePool(np.empty(0, np.uint8), [], patch_size)
+    def __init__(self, name: str, task: Task, input: InputSpec) -> None:
+        self.name, self.task, self.input = name, task, input
+        self.train = TilePool(np.empty(0, np.uint8), [], input.min_side)
         self.hashes: dict[str, list[str]] = {part: [] for part in PARTS}
         self.signatures: dict[str, str] = {}
         self.files: list[Path] = []
@@ -44,6 +45,11 @@ class Dataset:
         sizes = ", ".join(f"{len(self.hashes[part])} {part}" for part in PARTS)
         task = self.task.manipulation.name
         return f"{type(self).__name__}({self.name}, {task}, images: {sizes})"
+
+    @property
+    def patch_size(self) -> int | None:
+        """The side of its patches; `None` for whole images."""
+        return self.input.patch_size
 
     def add_files(self, part: str, hashes: Sequence[str], signatures: Sequence[str]) -> None:
         self.hashes[part] += hashes
@@ -61,12 +67,12 @@ class Dataset:
     def require_parts(self, *parts: str) -> None:
         """Fail unless each of these parts holds both classes."""
         classes = {
-            "train": sum(len(layout) > 0 for layout in self.train.layouts),
+            "train": sum(len(stacks) > 0 for stacks in self.train.stacks_by_class),
             "validation": len(self.validation.labels.unique()),
             "test": len(self.test.labels.unique()),
         }
-        if self.patch_size == WHOLE:
-            classes["train"] = len(self.whole_train.labels.unique())
+        if not self.patch_size:
+            classes["train"] = len(self.train_images.labels.unique())
         for part in parts:
             if classes[part] < 2:
                 raise InputError(
@@ -77,5 +83,5 @@ class Dataset:
     @cached_property
     def fitting_fingerprint(self) -> str:
         """Changes whenever anything that a detector is fitted on does."""
-        train = self.whole_train.images if self.patch_size == WHOLE else self.train.identity
+        train = self.train.identity if self.patch_size else self.train_images.images
         return fingerprint(train, self.validation.images, self.validation.labels)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from rdfs.disk.files import PathLike
+from rdfs.core.disk.files import PathLike
 from rdfs.imaging.finding import find_images
 
 # Columbia's Au-* and Sp-* folders, CASIA's Au and Sp or Tp, and DSO-1's file names.

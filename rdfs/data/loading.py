@@ -1,4 +1,4 @@
-"""Puts the pieces of many photos together into the parts of a data set."""
+"""Puts the crops of many photos together into the parts of a data set."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,21 +10,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from rdfs.core.disk.journal import stamp
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.errors import InputError
+from rdfs.core.progress import log
 from rdfs.data.base import Dataset
 from rdfs.data.cache import Loaded, Reader, Record, read_all
+from rdfs.data.cropping import Cropper, FullImage, GridPatches, PhotoReader, RandomTiles
 from rdfs.data.patches import Patches
-from rdfs.data.pieces import Cutter, PhotoReader, Squares, Tiles, Whole
 from rdfs.data.pool import TilePool
 from rdfs.data.scenes import Parts, keep_scenes_together, scenes_of
 from rdfs.data.sources import Source
 from rdfs.data.split import PARTS, Split
-from rdfs.disk.journal import stamp
-from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import InputError
+from rdfs.imaging.image_list import ImageList, Images
 from rdfs.imaging.images import Pixels
-from rdfs.imaging.tiling import WHOLE, spread
-from rdfs.imaging.whole_images import Images, WholeImages
-from rdfs.progress import log
+from rdfs.imaging.tiling import evenly_spaced
 
 _VOTES_A_PHOTO = 8
 
@@ -48,8 +48,8 @@ class _Part:
     """How one part's photos are cut, and what has been read of them, by each photo's name."""
 
     name: str
-    cutter: Cutter
-    most_bytes: int
+    cropper: Cropper
+    max_bytes: int
     readers: dict[str, Reader] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
@@ -95,18 +95,18 @@ class Loader:
 
     def _plan(self, part: str, sources: list[Source]) -> tuple[list[Source], _Part]:
         """The photos that there is room for, and what is kept of each."""
-        size = self.reader.patch_size
-        if size == WHOLE:
-            most_bytes = self.pool_bytes // len(PARTS)
-            return sources, _Part(part, Whole(most_bytes // _version_count(sources)), most_bytes)
+        size = self.reader.input.patch_size
+        if size is None:
+            max_bytes = self.pool_bytes // len(PARTS)
+            return sources, _Part(part, FullImage(max_bytes // _version_count(sources)), max_bytes)
         if part == "train":
-            sources, share = _share(sources, self.pool_bytes // (2 * size) ** 2)
-            return sources, _Part(part, Tiles(2 * size, share), self.pool_bytes)
-        most = self.held_out_patches
+            sources, share = _divide_room(sources, self.pool_bytes // (2 * size) ** 2)
+            return sources, _Part(part, RandomTiles(2 * size, share), self.pool_bytes)
+        limit = self.held_out_patches
         # Whole-photo thresholds are set on validation photos, so each needs enough votes.
-        least = min(_VOTES_A_PHOTO, 1 + most // 1000) if part == "validation" else 1
-        sources, share = _share(sources, most, least)
-        return sources, _Part(part, Squares(size, share), most * size**2)
+        minimum = min(_VOTES_A_PHOTO, 1 + limit // 1000) if part == "validation" else 1
+        sources, share = _divide_room(sources, limit, minimum)
+        return sources, _Part(part, GridPatches(size, share), limit * size**2)
 
     def _read(self, part: _Part, sources: Sequence[Source]) -> list[Source]:
         """Reads the photos that the part lacks. Returns those of them all that can be used."""
@@ -114,13 +114,13 @@ class Loader:
         keys = {source.name: _key(source) for source in sources if source.name not in part.records}
         if keys or part.loaded is None:
             for source in (source for source in sources if source.name in keys):
-                read = partial(reader.read, source, part.cutter, training)
+                read = partial(reader.read, source, part.cropper, training)
                 part.readers[keys[source.name]] = Reader(read, [*source.files])
-            settings = (reader.task.names, reader.patch_size, reader.seed, part.cutter)
+            settings = (reader.task.names, reader.input, reader.seed, part.cropper)
             # Nothing would show that the user's own function has changed.
             job = (self.folders, part.name, *settings) if reader.task.is_built_in else None
             label = f"reading {part.name} images"
-            part.loaded = read_all(job, part.readers, part.most_bytes, label, part.loaded)
+            part.loaded = read_all(job, part.readers, part.max_bytes, label, part.loaded)
             part.keys |= keys
             part.records |= {name: part.loaded.records[key] for name, key in part.keys.items()}
         return [source for source in sources if self._usable(source, part.records[source.name])]
@@ -146,23 +146,23 @@ class Loader:
         assert part.loaded
         record = part.records[source.name]
         versions, start = [], record["start"]
-        for each in record["versions"]:
-            path, file_hash = [*source.files][each["file"]], record["hashes"][each["file"]]
-            stack = part.loaded.pixels[start : start + math.prod(each["shape"])]
-            stack = stack.reshape(each["shape"])
-            remake = partial(self.reader.remade, path, file_hash, each["seed"], each["label"])
-            origin = (source.name, scene, file_hash, each["label"], each["corners"])
-            versions.append(_Version(*origin, start, stack, each["digest"], remake))
+        for version in record["versions"]:
+            path, file_hash = [*source.files][version["file"]], record["hashes"][version["file"]]
+            stack = part.loaded.pixels[start : start + math.prod(version["shape"])]
+            stack = stack.reshape(version["shape"])
+            remake = partial(self.reader.remade, path, file_hash, version["seed"], version["label"])
+            origin = (source.name, scene, file_hash, version["label"], version["corners"])
+            versions.append(_Version(*origin, start, stack, version["digest"], remake))
             start += stack.size
         return versions
 
     def _store(self, part: _Part, versions: Sequence[_Version]) -> None:
         assert part.loaded
-        size = self.reader.patch_size
-        if size == WHOLE:
+        size = self.reader.input.patch_size
+        if size is None:
             makers = (v.stack[0].copy if len(v.stack) else v.remake for v in versions)
-            images = WholeImages(tuple(v.digest for v in versions), tuple(makers))
-            attribute = "whole_train" if part.name == "train" else part.name
+            images = ImageList(tuple(v.digest for v in versions), tuple(makers))
+            attribute = "train_images" if part.name == "train" else part.name
             setattr(self.data, attribute, _labelled(images, versions))
         elif part.name == "train":
             self.data.train = _pool(part.loaded.pixels, versions, size)
@@ -187,25 +187,29 @@ def _version_count(sources: Sequence[Source]) -> int:
     return max(1, 2 * sum(source.draws for source in sources))
 
 
-def _share(sources: Sequence[Source], pieces: int, least: int = 1) -> tuple[list[Source], int]:
-    """The photos that there is room for, and the pieces that each version of each may give."""
+def _divide_room(
+    sources: Sequence[Source], crops: int, minimum: int = 1
+) -> tuple[list[Source], int]:
+    """The photos that there is room for, and the crops that each version of each may give."""
     versions = _version_count(sources)
-    if least * versions <= pieces or not sources:
-        return list(sources), pieces // versions
-    room = max(1, len(sources) * pieces // (least * versions))
+    if minimum * versions <= crops or not sources:
+        return list(sources), crops // versions
+    room = max(1, len(sources) * crops // (minimum * versions))
     log.warning("using %d of %d photos, evenly spaced, to stay in bounds", room, len(sources))
-    return [sources[index] for index in spread(len(sources), room)], least
+    return [sources[index] for index in evenly_spaced(len(sources), room)], minimum
 
 
 def _labelled(images: Images, versions: Sequence[_Version]) -> Patches:
-    counts = np.array([len(each.corners) for each in versions], np.int64)
-    corners = [corner for each in versions for corner in each.corners]
+    counts = np.array([len(version.corners) for version in versions], np.int64)
+    corners = [corner for version in versions for corner in version.corners]
     return Patches(
         images,
-        torch.from_numpy(np.array([each.label for each in versions], np.int64).repeat(counts)),
+        torch.from_numpy(
+            np.array([version.label for version in versions], np.int64).repeat(counts)
+        ),
         torch.tensor(corners, dtype=torch.int64).reshape(-1, 2),
         torch.from_numpy(np.arange(len(counts)).repeat(counts)),
-        np.array([each.name for each in versions], str).repeat(counts),
-        np.array([each.hash for each in versions], str).repeat(counts),
-        np.array([each.scene for each in versions], str).repeat(counts),
+        np.array([version.name for version in versions], str).repeat(counts),
+        np.array([version.hash for version in versions], str).repeat(counts),
+        np.array([version.scene for version in versions], str).repeat(counts),
     )

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from rdfs.core.progress import log
 from rdfs.data.layouts import scene_of
 from rdfs.data.sources import Skipped, Source
 from rdfs.data.split import PARTS, Split
 from rdfs.imaging.scenes import group_scenes
-from rdfs.progress import log
 
 Parts = dict[str, list[Source]]
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from rdfs.core.disk.files import PathLike
+from rdfs.core.disk.journal import stamp
+from rdfs.core.errors import InputError
+from rdfs.core.progress import log
 from rdfs.data.cache import Reader, Record, read_all
 from rdfs.data.layouts import labelled_groups
-from rdfs.disk.files import PathLike
-from rdfs.disk.journal import stamp
-from rdfs.errors import InputError
 from rdfs.imaging.finding import find_images, name_in, natural_order
 from rdfs.imaging.images import Compression, Pixels, read_compression
-from rdfs.progress import log
 
 
 @dataclass

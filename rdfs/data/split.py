@@ -7,9 +7,9 @@ from itertools import chain
 
 import numpy as np
 
+from rdfs.core.errors import UsageError, look_up, require
 from rdfs.data.layouts import scene_of
 from rdfs.data.sources import Source
-from rdfs.errors import UsageError, look_up, require
 from rdfs.imaging.finding import as_typed
 
 PARTS = ("train", "validation", "test")
@@ -24,7 +24,7 @@ def split_sources(groups: Sequence[Sequence[Source]], split: Split) -> dict[str,
         return _by_name([source for group in groups for source in group], split)
     shares = np.array(split, dtype=float)
     require(
-        shares.shape == (3,) and np.isfinite(shares).all() and shares.min() >= 0 < shares.sum(),
+        shares.shape == (3,) and np.isfinite(shares).all() and shares.min() >= 0 and shares.any(),
         f"a split is three shares for train, validation and test, such as 75,10,15; got {split}",
     )
     parts: dict[str, list[Source]] = {part: [] for part in PARTS}
@@ -75,7 +75,7 @@ def _by_name(
         look_up("part of a split", part, parts)
         listed = [patterns] if isinstance(patterns, str) else patterns
         require(
-            isinstance(listed, Collection) and all(isinstance(each, str) for each in listed),
+            isinstance(listed, Collection) and all(isinstance(pattern, str) for pattern in listed),
             f"the {part} part of a split takes names or patterns, in quotes",
         )
         for pattern in map(as_typed, listed):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pillow_heif
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
-from rdfs.disk.files import PathLike
-from rdfs.errors import InputError, first_line
+from rdfs.core.disk.files import PathLike
+from rdfs.core.errors import InputError, first_line
 
 MAX_PIXELS = 400_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "DIB", "PPM", "WEBP", "GIF", "JPEG2000", "HEIF", "AVIF")
@@ -106,7 +106,8 @@ def _jpeg_without_end_marker(path: PathLike) -> Image.Image | None:
     if end[0] == b"\xff\xd9":  # It has the marker, and only padding follows.
         return Image.open(io.BytesIO(data), formats=["JPEG"])
     scans = data[: end.start()].rstrip(b"\0")
-    scans += b"\0" * (scans.endswith(b"\xff") and len(scans) < end.start())
+    if scans.endswith(b"\xff") and len(scans) < end.start():
+        scans += b"\0"  # It was a stuffed byte, and no padding.
     images = []
     for filler in (8 * b"\x00", 8 * b"\xaa"):
         restarts = b"".join(bytes([0xFF, 0xD0 + number]) + filler for number in range(8))

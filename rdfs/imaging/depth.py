@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from rdfs.disk.files import PathLike
-from rdfs.errors import InputError
+from rdfs.core.disk.files import PathLike
+from rdfs.core.errors import InputError
 
 _SENSOR_DEPTHS = (8, 10, 12, 14)
 _DEEP_COLOUR_FORMATS = ("PNG", "TIFF", "PPM", "JPEG2000")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from rdfs.disk.files import PathLike
-from rdfs.disk.outputs import LEDGER, outputs_in
-from rdfs.errors import InputError
+from rdfs.core.disk.files import PathLike
+from rdfs.core.disk.outputs import LEDGER, outputs_in
+from rdfs.core.errors import InputError
+from rdfs.core.progress import log
 from rdfs.imaging.decoding import FORMATS, RAW_SUFFIXES, opened
-from rdfs.progress import log
 
 # Thumbnails of a Synology server, and what Windows has deleted.
 _STRAY_FOLDERS = (".", "@eaDir", "$RECYCLE.BIN")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from rdfs.disk.files import PathLike, write_bytes
-from rdfs.errors import InputError, require
+from rdfs.core.disk.files import PathLike, write_bytes
+from rdfs.core.errors import InputError, require
 from rdfs.imaging import depth
 from rdfs.imaging.decoding import decode_upright, opened
 
@@ -34,9 +34,14 @@ class Compression:
 
 
 def read_image(path: PathLike, *, colour: bool = False) -> Pixels:
-    """The image as grey uint8, H×W, upright. Alpha is dropped and deeper pixels are scaled.
+    """Read an image file, upright. Alpha is dropped, and deeper pixels are scaled to 8 bits.
 
-    With `colour`, an image that has colour comes as RGB, H×W×3.
+    Args:
+        path: the file.
+        colour: keep its colours, if it has any.
+
+    Returns:
+        uint8 pixels: grey H×W, or with `colour` RGB H×W×3.
     """
     with opened(path) as header:
         image = decode_upright(header, path)
@@ -103,19 +108,13 @@ def copy_as_png(path: PathLike) -> bytes:
         if (colours := depth.deep_colour(path, image, header)) is not None:
             return _png(colours)
         mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
-        image = image.convert(mode + "A" * image.has_transparency_data)
+        image = image.convert(f"{mode}A" if image.has_transparency_data else mode)
         image.save(file := io.BytesIO(), "PNG", compress_level=1, icc_profile=None)
         return file.getvalue()
 
 
 def encode_png(pixels: Pixels) -> bytes:
-    require(
-        pixels.dtype == np.uint8
-        and pixels.size
-        and pixels.ndim > 1
-        and pixels.shape[2:] in ((), (3,)),
-        f"a PNG is made of uint8 H×W or H×W×3, not {pixels.dtype} of shape {pixels.shape}",
-    )
+    require(checked_photo(pixels).size, "a PNG file needs at least one pixel")
     return _png(pixels)
 
 
@@ -132,7 +131,12 @@ def _png(pixels: np.ndarray) -> bytes:
 
 
 def write_png(path: PathLike, pixels: Pixels, *, force: bool = False) -> None:
-    """Save uint8 pixels, H×W or H×W×3, without loss."""
+    """Save an image without loss.
+
+    Args:
+        path: the file. `force` replaces one that exists.
+        pixels: uint8, H×W or H×W×3.
+    """
     write_bytes(path, encode_png(pixels), force=force)
 
 
@@ -141,3 +145,13 @@ def image_hash(pixels: Pixels) -> str:
     digest = hashlib.sha256(f"{pixels.shape[0]}x{pixels.shape[1]}".encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()[:16]
+
+
+def checked_photo(photo: ArrayLike) -> Pixels:
+    """The photo as an array, if it is uint8 H×W or H×W×3."""
+    pixels = np.asarray(photo)
+    require(
+        pixels.dtype == np.uint8 and pixels.ndim > 1 and pixels.shape[2:] in ((), (3,)),
+        f"a photo is uint8 H×W or H×W×3, not {pixels.dtype} of shape {pixels.shape}",
+    )
+    return pixels

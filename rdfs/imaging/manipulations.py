@@ -1,7 +1,7 @@
 """The image operations that detectors learn to find. Each maps grey uint8 to grey uint8."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from rdfs.errors import require
+from rdfs.core.errors import look_up, require
 from rdfs.imaging import embedders
 from rdfs.imaging.decoding import MAX_PIXELS
 from rdfs.imaging.images import Pixels
@@ -112,3 +112,14 @@ MANIPULATIONS = {
     "qim": Manipulation(embedders.qim, Setting("QIM rate in bits a pixel", 0.1, 0.001, 0.3)),
     "lsb": Manipulation(embedders.lsb, Setting("LSB rate in bits a pixel", 0.3, 0.001, 1)),
 }
+
+
+def alternatives(text: str) -> list[str]:
+    """The operations in `a|b`. A task draws one of them, and an attack must survive all."""
+    return [option.strip() for option in text.split("|")]
+
+
+def parse_step(text: str, kind: str, settings: Mapping[str, Setting]) -> tuple[str, float, float]:
+    """The name, and the bounds of the setting, in `name`, `name:value` or `name:low..high`."""
+    name = text.partition(":")[0]
+    return name, *look_up(kind, name, settings).parse(text)

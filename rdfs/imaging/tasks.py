@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rdfs.errors import UsageError, look_up, require
+from rdfs.core.errors import UsageError, require
+from rdfs.core.plugins import import_reference, is_reference
 from rdfs.imaging.images import Pixels
-from rdfs.imaging.manipulations import MANIPULATIONS
-from rdfs.plugins import import_reference, is_reference
+from rdfs.imaging.manipulations import MANIPULATIONS, alternatives, parse_step
 
 ImageFunction = Callable[[Pixels], np.ndarray]
 OperationLike = str | ImageFunction | Sequence[str | ImageFunction] | None
@@ -65,7 +65,7 @@ class Task:
             for label in labels
         ]
         # Both classes get the same draw, so that they differ only in the manipulation.
-        return [self.then.apply(each, np.random.default_rng(after)) for each in classes]
+        return [self.then.apply(version, np.random.default_rng(after)) for version in classes]
 
 
 def parse_operation(source: OperationLike) -> Operation:
@@ -109,7 +109,7 @@ def covers(wide: str, narrow: str) -> bool:
 
 
 def _one_of(text: str) -> Operation:
-    options = [_single(option.strip()) for option in text.split("|")]
+    options = [_single(option) for option in alternatives(text)]
     return Operation(
         "|".join(option.name for option in options),
         lambda image, rng: options[rng.integers(len(options))].apply(image, rng),
@@ -119,11 +119,11 @@ def _one_of(text: str) -> Operation:
 def _single(text: str) -> Operation:
     if text == "none":
         return parse_operation(None)
-    name = text.partition(":")[0]
-    if name not in MANIPULATIONS and is_reference(text):
+    if text.partition(":")[0] not in MANIPULATIONS and is_reference(text):
         return _custom(import_reference(text), text)
-    manipulation = look_up("task", name, MANIPULATIONS)
-    (low, high), step = manipulation.setting.parse(text), manipulation.setting.step
+    settings = {name: manipulation.setting for name, manipulation in MANIPULATIONS.items()}
+    name, low, high = parse_step(text, "task", settings)
+    manipulation, step = MANIPULATIONS[name], settings[name].step
 
     def apply(image: Pixels, rng: np.random.Generator) -> Pixels:
         value = rng.choice(np.arange(low, high + 1, step)) if step else rng.uniform(low, high)

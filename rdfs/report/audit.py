@@ -1,23 +1,22 @@
 """Puts an audit's files in their folder."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from rdfs.disk.files import (
+from rdfs.core.disk.files import (
     PathLike,
     encode_csv,
     encode_text,
     to_json,
 )
-from rdfs.disk.outputs import OutputFolder
+from rdfs.core.disk.outputs import OutputFolder
 from rdfs.report.figures import band, panels, shared_legend
-from rdfs.report.page import render
 from rdfs.report.rows import Row, distinct, flatten, where
-from rdfs.report.writer import save_figure
+from rdfs.report.writer import render, save_figure
 
 AUDIT_FORMAT = 1
 AUDIT_FILES = ("report.html", "results.json", "curves.csv", "curves.pdf", "curves.png")
@@ -32,13 +31,18 @@ def check_audit_folder(folder: Path, inputs: Iterable[PathLike], *, force: bool)
     OutputFolder(folder, None, force=force).check(AUDIT_FILES, inputs)
 
 
-def write_audit(results: dict[str, Any], folder: OutputFolder | None) -> dict[str, Any]:
-    """Write every file if there is a folder, and return what results.json holds."""
+def write_audit(
+    results: dict[str, Any], methods: Mapping[str, str], folder: OutputFolder | None
+) -> dict[str, Any]:
+    """Write every file if there is a folder, and return what results.json holds.
+
+    `methods` says what each attacker of the curves does.
+    """
     text = to_json({"format": AUDIT_FORMAT, **results}, indent=1)
     if folder:
         folder.write("curves.csv", encode_csv(map(flatten, results["curves"])))
         picture = save_figure(_security_curves, results["curves"], folder, "curves")
-        page = render("audit.html", **results, picture=picture, captions=_AXES)
+        page = render("audit.html", **results, picture=picture, captions=_AXES, methods=methods)
         folder.write("report.html", encode_text(page))
         folder.write("results.json", encode_text(text))
     return json.loads(text)

@@ -53,8 +53,8 @@ def transfer_matrices(rows: Sequence[Row]) -> Figure:
         axes.imshow(shares, vmin=0, vmax=100, cmap="OrRd")
         for (y, x), share in np.ndenumerate(shares):
             colour = "white" if share > 60 else "black"
-            axes.text(x, y, _whole(share), ha="center", va="center", color=colour)
-        sources = [f"{line[0]['source']}\n{_whole(line[0]['median_psnr'])} dB" for line in cells]
+            axes.text(x, y, _rounded(share), ha="center", va="center", color=colour)
+        sources = [f"{line[0]['source']}\n{_rounded(line[0]['median_psnr'])} dB" for line in cells]
         axes.set_yticks(range(len(detectors)), sources)
         axes.set_xticks(range(len(targets)), targets, rotation=30, ha="right")
         axes.set_title(f"{attack}, margin {margin:g}")
@@ -163,5 +163,5 @@ def shared_legend(figure: Figure) -> None:
     figure.legend([*lines.values()], [*lines], loc="outside lower center", ncols=3)
 
 
-def _whole(value: float) -> str:
+def _rounded(value: float) -> str:
     return f"{value:.0f}" if math.isfinite(value) else "–"

@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from rdfs.compute.devices import DeviceLike
-from rdfs.disk.files import PathLike
+from rdfs.core.compute.devices import DeviceLike
+from rdfs.core.disk.files import PathLike
 from rdfs.study.run import run_study
 
 _PHOTOS = ("astronaut", "brick", "camera", "clock_motion", "coffee", "gravel")

@@ -6,15 +6,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rdfs.disk.files import remove_partial_files, safe_name, writing
-from rdfs.disk.outputs import OutputFolder, exclusive_folder
-from rdfs.disk.steps import Steps
-from rdfs.keys import Key, holds_secret
+from rdfs.core.disk.files import remove_partial_files, safe_name, writing
+from rdfs.core.disk.outputs import OutputFolder, exclusive_folder
+from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.keys import Key, holds_secret
 from rdfs.report.writer import report_files
-from rdfs.selection import protected_copy
+from rdfs.study.detector_run import DetectorRun
 from rdfs.study.plan import Plan
 from rdfs.study.settings import Study
-from rdfs.study.subject import Subject
+from rdfs.training.heads import protected_copy
 
 _USUAL_K = 30
 # Any study may replace the files of an earlier one.
@@ -30,29 +30,29 @@ class StudyFolders:
 
 
 @contextmanager
-def study_folder(steps: Steps, plan: Plan) -> Iterator[StudyFolders]:
-    """Keeps other runs out of the folder around `steps`, and prepares it."""
-    root, k = steps.folder.parent, _exported_k(plan.study)
+def study_folder(cache: ResultCache, plan: Plan) -> Iterator[StudyFolders]:
+    """Keeps other runs out of the folder around the cache, and prepares it."""
+    root, k = cache.folder.parent, _exported_k(plan.study)
     with exclusive_folder(root):
         public, secret = (OutputFolder(path, _RUN, force=None) for path in (root, root / "secret"))
         if not public.ledger:
             _adopt_stored_results(StudyFolders(public, secret))
-        public.check(report_files({entrant.task for entrant in plan.entrants}), plan.inputs)
-        for entrant in plan.entrants:
-            name = _file_name(entrant.label, entrant.task)
-            if holds_secret(entrant.detector):
+        public.check(report_files({spec.task for spec in plan.specs}), plan.inputs)
+        for spec in plan.specs:
+            name = _file_name(spec.label, spec.task)
+            if holds_secret(spec.detector):
                 secret.check([name], plan.inputs)
             else:
                 public.check([f"detectors/{name}"], plan.inputs)
-            secret.check([_file_name(entrant.label, entrant.task, k)] if k else [], plan.inputs)
-        with writing(steps.folder):
+            secret.check([_file_name(spec.label, spec.task, k)] if k else [], plan.inputs)
+        with writing(cache.folder):
             # Steps show what a keyed detector reads, so only their owner may look.
-            steps.folder.mkdir(0o700, exist_ok=True)
+            cache.folder.mkdir(0o700, exist_ok=True)
         for name in ("", "steps", "tables", "figures", "detectors", "secret"):
             remove_partial_files(root / name)
         # Anyone can derive the study's own keys, so the detectors to use get a real one.
-        if k and not _key_file(steps).exists():
-            Key.generate().save(_key_file(steps))
+        if k and not _key_file(cache).exists():
+            Key.generate().save(_key_file(cache))
         yield StudyFolders(public, secret)
         public.close(keep_ownership=True)
         secret.close(keep_ownership=True)
@@ -79,15 +79,15 @@ def _adopt_stored_results(folders: StudyFolders) -> None:
             folders.secret.claim(path.name, path.read_bytes())
 
 
-def export(subject: Subject, task: str, folders: StudyFolders) -> None:
-    name, data = _file_name(subject.label, task), subject.detector.to_bytes()
-    if holds_secret(subject.detector):
+def export(run: DetectorRun, task: str, folders: StudyFolders) -> None:
+    name, data = _file_name(run.label, task), run.detector.to_bytes()
+    if holds_secret(run.detector):
         folders.secret.write(name, data, secret=True)
         folders.public.remove(f"detectors/{name}")
     else:
         folders.public.write(f"detectors/{name}", data)
-    if protected := protected_file(subject):
-        name = _file_name(subject.label, task, _exported_k(subject.study))
+    if protected := protected_file(run):
+        name = _file_name(run.label, task, _exported_k(run.study))
         folders.secret.write(name, protected.read_bytes(), secret=True)
 
 
@@ -95,15 +95,15 @@ def _file_name(label: str, task: str, k: int | None = None) -> str:
     return safe_name(f"{label}-{task}") + (f"-k{k}" if k else "") + ".safetensors"
 
 
-def protected_file(subject: Subject) -> Path | None:
+def protected_file(run: DetectorRun) -> Path | None:
     """The step that holds the detector under the real key, if the study has a K for it."""
-    if not (k := _exported_k(subject.study)):
+    if not (k := _exported_k(run.study)):
         return None
-    key = Key.load(_key_file(subject.steps))
-    path = subject.steps.path("protected", *subject.head_inputs(k), key.derive(b"rdfs/step"))
+    key = Key.load(_key_file(run.cache))
+    path = run.cache.path("protected", *run.head_inputs(k), key.derive(b"rdfs/step"))
     if not path.exists():
-        fitting = (subject.cached_features, [key], k, subject.recipe, subject.study.seed)
-        protected_copy(subject.detector, subject.data, *fitting).save(path, force=True)
+        fitting = (run.cached_features, [key], k, run.recipe, run.study.seed)
+        protected_copy(run.split, run.data, *fitting).save(path, force=True)
     return path
 
 
@@ -112,5 +112,5 @@ def _exported_k(study: Study) -> int | None:
     return min(sizes, key=lambda k: abs(k - _USUAL_K), default=None)
 
 
-def _key_file(steps: Steps) -> Path:
-    return steps.folder.parent / "secret" / "rdfs.key"
+def _key_file(cache: ResultCache) -> Path:
+    return cache.folder.parent / "secret" / "rdfs.key"

@@ -1,21 +1,44 @@
 """The study's measurements: clean accuracy, and transfer."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from rdfs.data import Dataset, Patches
-from rdfs.evaluation import summarise
+from rdfs.evaluation.transferability import fooled_rate, success_rate, survival_rate
+from rdfs.imaging.image_list import image_at
 from rdfs.imaging.images import Pixels
-from rdfs.imaging.whole_images import image_at
-from rdfs.scoring import score
-from rdfs.study.results import Results, sample_rows
-from rdfs.study.subject import Attacked, Subject
-from rdfs.transferability import fooled_rate, success_rate, survival_rate
+from rdfs.metrics.classification import summarise
+from rdfs.models.scoring import score
+from rdfs.report.rows import Row
+from rdfs.study.detector_run import Attacked, DetectorRun
 
 _EXAMPLE_SIDE = 128
 _ROC_FALSE_ALARMS = np.geomspace(1e-3, 1, 61)
+
+
+@dataclass
+class Results:
+    """What a study found.
+
+    `tables` go to results.json and CSV, `samples` only to CSV, and `examples` only to the page.
+    """
+
+    about: dict[str, Any]
+    tables: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    samples: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    examples: list[Row] = field(default_factory=list)
+
+
+def sample_rows(shared: Row, patches: Patches, **columns: Iterable[Any]) -> Iterator[Row]:
+    """A row for each patch: `shared`, where the patch lies, and its value in each column."""
+    top, left = patches.corners.T
+    table = {"image": patches.names, "top": top, "left": left, "label": patches.labels, **columns}
+    for values in zip(*(np.asarray(column).tolist() for column in table.values()), strict=True):
+        yield shared | dict(zip(table, values, strict=True))
 
 
 def describe_data(results: Results, task: str, images: str, data: Dataset, test: Patches) -> None:
@@ -28,13 +51,13 @@ def describe_data(results: Results, task: str, images: str, data: Dataset, test:
 
 
 def measure_clean(
-    results: Results, task: str, subject: Subject, images: str, test: Patches
+    results: Results, task: str, run: DetectorRun, images: str, test: Patches
 ) -> None:
     from sklearn.metrics import roc_curve
 
-    scores = subject.scores(test.images)
-    shared = {"task": task, "detector": subject.label, "images": images}
-    evaluation = summarise(scores, test)
+    scores = run.scores(test.images)
+    shared = {"task": task, "detector": run.label, "images": images}
+    evaluation = summarise(scores, test.labels, test.scenes)
     figures = asdict(evaluation) | {"better_than_chance": evaluation.better_than_chance}
     del figures["seen_images"]
     results.tables["clean"].append(shared | figures)
@@ -48,7 +71,7 @@ def measure_clean(
 
 
 def measure_transfer(
-    results: Results, task: str, attacked: Attacked, targets: Sequence[Subject]
+    results: Results, task: str, attacked: Attacked, targets: Sequence[DetectorRun]
 ) -> None:
     patches, result = attacked.patches, attacked.result
     shared = {

@@ -9,17 +9,17 @@ from typing import Any, Generic, TypeVar
 from rdfs import attacks
 from rdfs.attacks import Attack, FeatureDescent, margin_for
 from rdfs.attacks.registry import FEATURES
-from rdfs.errors import UsageError, look_up, require
+from rdfs.core.errors import UsageError, look_up, require
+from rdfs.core.keys import check_selection
+from rdfs.core.settings import build
+from rdfs.core.specs import InputSpec
 from rdfs.imaging.finding import find_images
-from rdfs.imaging.tasks import GIVEN, parse_operation
-from rdfs.keys import check_selection
+from rdfs.imaging.tasks import GIVEN, Task
 from rdfs.models import Detector
-from rdfs.selection import feature_count
-from rdfs.settings import build
-from rdfs.study.entrants import Entrant, ready_made, to_train
+from rdfs.models.detector import with_features
+from rdfs.study.detector_specs import DetectorSpec, ready_made, to_train
 from rdfs.study.settings import ImageSet, Study, entry_table, task_name
 from rdfs.training.recipes import AnyHeadRecipe, head_recipe
-from rdfs.transferability import NO_ATTACK_ON_FACES
 
 A = TypeVar("A", Attack, FeatureDescent)
 
@@ -45,67 +45,66 @@ class Plan:
     study: Study
     sets: dict[str, ImageSet]
     tasks: dict[str, Any]
-    entrants: list[Entrant]
+    specs: list[DetectorSpec]
     trials: list[Trial]
     feature_trials: list[FeatureTrial]
-    inputs: list[
-        Path
-    ]  # Files that the study reads, and that have the suffix of one that it writes.
+    # Files that the study reads, and that have the suffix of one that it writes.
+    inputs: list[Path]
 
 
 def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
-    for each in sets.values():
-        for folder in filter(None, (each.path, each.pristine, each.manipulated)):
+    for image_set in sets.values():
+        for folder in filter(None, (image_set.path, image_set.pristine, image_set.manipulated)):
             find_images(folder, quiet=True)
-    parse_operation(study.first), parse_operation(study.then)
+    Task.parse(None, study.first, study.then)
     _require_distinct("task", map(task_name, study.tasks))
     tasks = {task_name(task): task for task in study.tasks}
-    tasks_of = {name: list(tasks) if each.path else [GIVEN] for name, each in sets.items()}
+    tasks_of = {
+        name: list(tasks) if image_set.path else [GIVEN] for name, image_set in sets.items()
+    }
 
-    entrants = [ready_made(entry, study, tasks_of, base) for entry in study.detectors]
+    specs = [ready_made(entry, study, tasks_of, base) for entry in study.detectors]
     for entry in study.models:
-        entrants += to_train(entry, study, tasks_of)
-    for entrant in entrants:
-        study_head_recipe(entrant.detector, study)
+        specs += to_train(entry, study, tasks_of)
+    for spec in specs:
+        study_head_recipe(spec.detector, study)
         for k in {*study.k} - {"N"}:
             try:
-                check_selection(int(k), feature_count(entrant.detector))
+                check_selection(int(k), with_features(spec.detector).feature_count())
             except UsageError as error:
-                raise UsageError(f"{entrant.label}: {error}") from None
+                raise UsageError(f"{spec.label}: {error}") from None
 
-    for task in {entrant.task for entrant in entrants}:
-        labels = {entrant.label: entrant for entrant in entrants if entrant.task == task}
+    for task in {spec.task for spec in specs}:
+        labels = {spec.label: spec for spec in specs if spec.task == task}
         for members in study.ensembles:
             require(len(members) > 1, "an ensemble names two or more detectors")
             for member in members:
                 look_up("member of an ensemble", member, labels)
 
     trials = [trial for entry in study.attacks for trial in _trials(entry, study)]
-    _require_distinct("detector", (f"{each.label} for {each.task}" for each in entrants))
+    _require_distinct("detector", (f"{spec.label} for {spec.task}" for spec in specs))
     _require_distinct(
-        "attack", (f"{each.label} at margin {each.attack.margin:g}" for each in trials)
+        "attack", (f"{trial.label} at margin {trial.attack.margin:g}" for trial in trials)
     )
-    on_features = [each for each in trials if isinstance(each.attack, FeatureDescent)]
-    for entrant in entrants if on_features else ():
-        feature_count(entrant.detector)
+    on_features = [trial for trial in trials if isinstance(trial.attack, FeatureDescent)]
+    for spec in specs if on_features else ():
+        with_features(spec.detector)
     require(
-        study.k or not any(each.attack.subsets for each in on_features),
+        study.k or not any(trial.attack.subsets for trial in on_features),
         "an attack with subsets needs the values of K; set k",
     )
-    on_pixels = [each for each in trials if each not in on_features]
-    of_faces = {entrant.detector.judges_faces for entrant in entrants}
-    require(
-        len(of_faces) == 1, "illuminant-knn judges pairs of faces, so it needs a study to itself"
-    )
-    require(not (on_pixels and any(of_faces)), NO_ATTACK_ON_FACES)
-    files = [entrant.file for entrant in entrants] + [images.faces for images in sets.values()]
+    on_pixels = [trial for trial in trials if trial not in on_features]
+    taken = InputSpec.common(spec.detector.info.input for spec in specs)
+    if on_pixels:
+        taken.require_pixels("attack on pixels")
+    files = [spec.file for spec in specs] + [images.faces for images in sets.values()]
     inputs = [file for file in files if file]
-    return Plan(study, sets, tasks | {GIVEN: None}, entrants, on_pixels, on_features, inputs)
+    return Plan(study, sets, tasks | {GIVEN: None}, specs, on_pixels, on_features, inputs)
 
 
 def study_head_recipe(detector: Detector, study: Study) -> AnyHeadRecipe:
     """`heads` is for networks. A classical detector's keyed heads are fitted as its own was."""
-    return head_recipe(detector.info, {} if detector.is_classical else study.heads)
+    return detector.kind.learner(detector.info, {}) or head_recipe(detector, study.heads)
 
 
 def _trials(entry: Any, study: Study) -> list[_Trial]:
@@ -121,7 +120,9 @@ def _trials(entry: Any, study: Study) -> list[_Trial]:
         label = label or " ".join([name, *shown])
     if isinstance(attack, FeatureDescent):
         label += " (no image)"
-    shared = [round(margin_for(each), 4) for each in study.probabilities] or study.margins
+    shared = [
+        round(margin_for(probability), 4) for probability in study.probabilities
+    ] or study.margins
     has_own_margin = "margin" in settings or attack.margin > 0
     margins = [attack.margin] if has_own_margin else sorted(set(shared))
     return [_Trial(label, replace(attack, margin=margin)) for margin in margins]

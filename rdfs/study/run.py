@@ -2,26 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-from rdfs.compute.devices import DeviceLike, describe_run, pick_device
-from rdfs.compute.ranks import join_team
-from rdfs.disk.files import PathLike
-from rdfs.disk.steps import Steps
-from rdfs.progress import one_job
+from rdfs.core.compute.devices import DeviceLike, describe_run, pick_device
+from rdfs.core.compute.distributed import distributed_context
+from rdfs.core.disk.files import PathLike
+from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.progress import one_job
 from rdfs.report import write_report
+from rdfs.study.detector_run import attacked
 from rdfs.study.exports import StudyFolders, export, study_folder
 from rdfs.study.feature_attacks import FeatureAttacks
-from rdfs.study.measures import describe_data, measure_clean, measure_transfer
+from rdfs.study.jobs import distribute_study, jobs_for, sources_of
+from rdfs.study.measures import Results, describe_data, measure_clean, measure_transfer
 from rdfs.study.plan import make_plan
-from rdfs.study.results import Results
 from rdfs.study.selection_measures import measure_rdfs
 from rdfs.study.settings import image_sets, read_study
-from rdfs.study.sharing import share_steps
-from rdfs.study.stage import Stage
-from rdfs.study.subject import attacked
+from rdfs.study.task_run import TaskRun
 
 
 @one_job()
@@ -33,61 +31,85 @@ def run_study(
     device: DeviceLike = None,
     changes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Run a study, write its report to `out`, and return what results.json holds.
+    """Train, attack and protect as a study says, and write its report.
 
-    Under `torchrun`, all ranks must call it, with an `out` that they all see. They share the steps.
+    Under `torchrun`, all ranks must call it, with an `out` that they all see. They share the cache.
 
     Args:
+        out: the folder for the report. A rerun does only what has changed.
+        device: where to work; the default is the best one present.
         study: a TOML file, or a mapping with the same keys.
         images: a folder, or one for each image set by name, in place of the study's.
         changes: keys that replace the study's, such as `{"seed": 1}`.
+
+    Returns:
+        What results.json holds.
     """
     settings, base = read_study(study, changes or {})
     plan = make_plan(settings, image_sets(settings, base, images), base)
     if not isinstance(study, Mapping):
         plan.inputs.append(Path(study))
-    team, target, steps = join_team(), pick_device(device), Steps(Path(out, "steps"))
+    ranks, target, cache = (
+        distributed_context(),
+        pick_device(device),
+        ResultCache(Path(out, "steps")),
+    )
     shown = ("title", "patch_size", "direction", "keys", "false_alarms", "seed")
     about = {name: getattr(settings, name) for name in shown}
     about |= {"patch_size": settings.patch_size or "whole"} | describe_run(target)
 
-    def stages() -> Iterator[Stage]:
+    def task_runs() -> Iterator[TaskRun]:
         # One at a time, as each holds its data.
-        every = (Stage(plan, task, steps, target) for task in plan.tasks)
-        return (stage for stage in every if stage.entrants)
+        every = (TaskRun(plan, task, cache, target) for task in plan.tasks)
+        return (task_run for task_run in every if task_run.specs)
 
     with ExitStack() as held:
-        folders: list[StudyFolders] = []  # Only the leader has them.
-        team.from_leader(lambda: folders.append(held.enter_context(study_folder(steps, plan))))
-        if team.size > 1:
-            share_steps(team, stages)
-        return team.from_leader(lambda: _report(stages(), Results(about), folders[0]))
+        folders: list[StudyFolders] = []  # Only rank 0 has them.
+        ranks.run_on_rank_zero(
+            lambda: folders.append(held.enter_context(study_folder(cache, plan)))
+        )
+        if ranks.world_size > 1:
+            distribute_study(ranks, task_runs)
+        return ranks.run_on_rank_zero(lambda: _report(task_runs(), Results(about), folders[0]))
 
 
-def _report(stages: Iterable[Stage], results: Results, folders: StudyFolders) -> dict[str, Any]:
-    for stage in stages:
-        _measure(stage, results, folders)
+def _report(
+    task_runs: Iterable[TaskRun], results: Results, folders: StudyFolders
+) -> dict[str, Any]:
+    for task_run in task_runs:
+        _measure(task_run, results, folders)
     tables = (results.tables, results.samples, results.examples)
     return write_report(results.about, *tables, folders.public)
 
 
-def _measure(stage: Stage, results: Results, folders: StudyFolders) -> None:
-    plan, task, subjects = stage.plan, stage.task, list(stage.subjects.values())
-    for name, test in stage.tests.items():
-        describe_data(results, task, name, stage.data(name), test)
-    for label in stage.subjects:
-        subject = stage.turn_to(label)
-        export(subject, task, folders)
-        for name, test in stage.tests.items():
-            measure_clean(results, task, subject, name, test)
-        attacks = [attacked([subject], trial) for trial in plan.trials]
-        for outcome in attacks:
-            measure_transfer(results, task, outcome, subjects)
-        on_features = FeatureAttacks(subject, plan.feature_trials)
-        for row in on_features.rows():
-            results.tables["feature_attacks"].append({"task": task} | row)
-        if plan.study.k:
-            measure_rdfs(results, task, subject, attacks, on_features)
-    for members, trial in product(plan.study.ensembles, plan.trials):
-        outcome = attacked([stage.subjects[member] for member in members], trial)
-        measure_transfer(results, task, outcome, subjects)
+def _measure(task_run: TaskRun, results: Results, folders: StudyFolders) -> None:
+    for name, test in task_run.tests.items():
+        describe_data(results, task_run.task, name, task_run.data(name), test)
+    for labels in sources_of(task_run):
+        for job in jobs_for(task_run, labels):
+            job()
+        # So a slow step that the jobs lack is an error, and cannot fall to rank 0 unnoticed.
+        with task_run.cache.read_only():
+            _measure_source(task_run, labels, results, folders)
+
+
+def _measure_source(
+    task_run: TaskRun, labels: list[str], results: Results, folders: StudyFolders
+) -> None:
+    plan, task = task_run.plan, task_run.task
+    runs = [task_run.runs[label] for label in labels]
+    if len(runs) == 1:
+        export(task_run.activate(labels[0]), task, folders)
+        for name, test in task_run.tests.items():
+            measure_clean(results, task, runs[0], name, test)
+    attacks = [attacked(runs, trial) for trial in plan.trials]
+    for outcome in attacks:
+        measure_transfer(results, task, outcome, list(task_run.runs.values()))
+    if len(runs) > 1:
+        return
+    (run,) = runs
+    on_features = FeatureAttacks(run, plan.feature_trials)
+    for row in on_features.rows():
+        results.tables["feature_attacks"].append({"task": task} | row)
+    if plan.study.k:
+        measure_rdfs(results, task, run, attacks, on_features)

@@ -7,16 +7,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rdfs.evaluation import summarise
+from rdfs.evaluation.transferability import fooled_rate
+from rdfs.metrics.classification import is_right, summarise, threshold_for
+from rdfs.metrics.rates import difference, rate
 from rdfs.models.heads import score_heads
-from rdfs.rates import difference, rate
-from rdfs.scoring import head_scores, threshold_for
+from rdfs.models.scoring import head_scores
+from rdfs.report.rows import Row
+from rdfs.study.detector_run import Attacked, DetectorRun
 from rdfs.study.feature_attacks import FeatureAttacks
+from rdfs.study.measures import Results, sample_rows
 from rdfs.study.plan import FeatureTrial
-from rdfs.study.results import Results, Row, sample_rows
-from rdfs.study.subject import Attacked, Subject
 from rdfs.training.features import features_of
-from rdfs.transferability import fooled_rate, is_right
 
 
 @dataclass(frozen=True)
@@ -41,33 +42,33 @@ class _Scores:
 def measure_rdfs(
     results: Results,
     task: str,
-    subject: Subject,
+    run: DetectorRun,
     attacks: Sequence[Attacked],
     on_features: FeatureAttacks,
 ) -> None:
     """Each K beside the control at K=N, at equal false alarms and at each head's own threshold."""
-    n, patches = subject.sizes[0], subject.attacked_patches
-    challenges = [_on_pixels(subject, each) for each in attacks]
+    n, patches = run.sizes[0], run.attacked_patches
+    challenges = [_on_pixels(run, attack) for attack in attacks]
     challenges += [_on_features(on_features, trial, n) for trial in on_features.trials]
-    pristine = subject.data.validation.labels == 0
+    pristine = run.data.validation.labels == 0
     control: dict[tuple[str, int], Tensor] = {}
-    for k, scores in _scores_by_k(subject, on_features.features, challenges):
-        equal = threshold_for(scores.validation[:, pristine], subject.study.false_alarms)[:, None]
+    for k, scores in _scores_by_k(run, on_features.features, challenges):
+        equal = threshold_for(scores.validation[:, pristine], run.study.false_alarms)[:, None]
         for name, threshold in {"equal": equal, "own": torch.zeros_like(equal)}.items():
             kind = "unprotected" if k is None else "control" if k == n else "rdfs"
             shared = {
                 "task": task,
-                "detector": subject.label,
+                "detector": run.label,
                 "threshold": name,
                 "head": kind,
                 "k": k,
             }
-            clean = asdict(summarise(scores.test - threshold, subject.test))
+            clean = asdict(summarise(scores.test - threshold, run.test.labels, run.test.scenes))
             del clean["seen_images"]
             results.tables["rdfs_clean"].append(shared | clean)
             for number, challenge in enumerate(challenges):
                 before, after = scores.before - threshold, scores.after[number] - threshold
-                right, counted = is_right(after, patches), ~challenge.misclassified
+                right, counted = is_right(after, patches.labels), ~challenge.misclassified
                 baseline = control.setdefault((name, number), right.float().mean(dim=0))
                 rates = {
                     "accuracy": rate(right, patches.scenes, counted),
@@ -85,8 +86,8 @@ def measure_rdfs(
                 )
 
 
-def _on_pixels(subject: Subject, attacked: Attacked) -> _Challenge:
-    features = features_of(subject.detector, attacked.result.images)
+def _on_pixels(run: DetectorRun, attacked: Attacked) -> _Challenge:
+    features = features_of(run.split, attacked.result.images)
     return _Challenge(attacked.trial.names, attacked.result.misclassified, lambda k: features)
 
 
@@ -96,19 +97,19 @@ def _on_features(attacks: FeatureAttacks, trial: FeatureTrial, n: int) -> _Chall
 
 
 def _scores_by_k(
-    subject: Subject, before: Tensor, challenges: Sequence[_Challenge]
+    run: DetectorRun, before: Tensor, challenges: Sequence[_Challenge]
 ) -> Iterator[tuple[int | None, _Scores]]:
     """The control first, then each K, then the unprotected detector as `None`."""
 
     def scored(score: Callable[[Tensor], Tensor], k: int) -> tuple[Tensor, list[Tensor]]:
-        after = [each.features(k).to(before.device) for each in challenges]
+        after = [challenge.features(k).to(before.device) for challenge in challenges]
         first, *others = score(torch.cat([before, *after])).cpu().split(len(before), dim=1)
         return first, others
 
-    for k in subject.sizes:
-        keyed = subject.keyed(k)
+    for k in run.sizes:
+        keyed = run.keyed(k)
         attacked = scored(partial(score_heads, keyed.heads), k)
         yield k, _Scores(keyed.validation, keyed.test, *attacked)
-    clean = [subject.scores(part.images)[None] for part in (subject.data.validation, subject.test)]
-    attacked = scored(lambda each: head_scores(subject.detector, each)[None], subject.sizes[0])
+    clean = [run.scores(part.images)[None] for part in (run.data.validation, run.test)]
+    attacked = scored(lambda features: head_scores(run.split, features)[None], run.sizes[0])
     yield None, _Scores(clean[0], clean[1], *attacked)

@@ -7,18 +7,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rdfs.data.dataset import DEFAULT_POOL_MEGABYTES
+from rdfs.core.disk.files import PathLike, read_toml
+from rdfs.core.errors import require
+from rdfs.core.settings import (
+    LISTED,
+    FalseAlarmRate,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    Settings,
+    build,
+)
+from rdfs.core.specs import InputSpec, parse_size
+from rdfs.data.patch_dataset import DEFAULT_POOL_MEGABYTES
 from rdfs.data.split import DEFAULT_SPLIT
-from rdfs.disk.files import PathLike
-from rdfs.disk.text_files import read_toml
-from rdfs.errors import require
 from rdfs.imaging.tasks import GIVEN, parse_operation
-from rdfs.imaging.tiling import parse_size
-from rdfs.settings import LISTED, Count, NonNegative, Whole, build
 
 
 @dataclass(frozen=True)
-class ImageSet:
+class ImageSet(Settings):
     """One entry of `[images]`: a folder of photos, or two folders of ready-made classes."""
 
     path: Path | None = None
@@ -30,7 +37,7 @@ class ImageSet:
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(Settings):
     """A study file as it is written. docs/studies.md explains each key."""
 
     title: str = "Transferability study"
@@ -38,27 +45,32 @@ class Study:
     tasks: Annotated[list[Any], LISTED] = field(default_factory=lambda: ["median"])
     first: Any = None
     then: Any = None
-    patch_size: Annotated[int, BeforeValidator(parse_size)] = 64
-    pool_megabytes: Count = DEFAULT_POOL_MEGABYTES
+    patch_size: Annotated[int | None, BeforeValidator(parse_size)] = 64
+    pool_megabytes: PositiveInt = DEFAULT_POOL_MEGABYTES
     models: Annotated[list[Any], LISTED] = field(default_factory=list)
     detectors: Annotated[list[Any], LISTED] = field(default_factory=list)
     preset: Literal["compact", "paper"] = "compact"
     training: dict[str, Any] = field(default_factory=dict)
     attacks: Annotated[list[Any], LISTED] = field(default_factory=list)
     ensembles: list[list[str]] = field(default_factory=list)
-    margins: Annotated[list[NonNegative], LISTED] = field(default_factory=lambda: [0.0])
+    margins: Annotated[list[NonNegativeFloat], LISTED] = field(default_factory=lambda: [0.0])
     probabilities: Annotated[list[Annotated[float, Field(gt=0, le=0.5)]], LISTED] = field(
         default_factory=list
     )
     direction: Literal["hide", "frame"] = "hide"
-    attacked_patches: Count = 500
-    k: Annotated[list[Count | Literal["N"]], LISTED] = field(default_factory=list)
-    keys: Annotated[Count, Field(le=10_000)] = 50
+    attacked_patches: PositiveInt = 500
+    k: Annotated[list[PositiveInt | Literal["N"]], LISTED] = field(default_factory=list)
+    keys: Annotated[PositiveInt, Field(le=10_000)] = 50
     heads: dict[str, Any] = field(default_factory=dict)
-    false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    seed: Whole = 0
+    false_alarms: FalseAlarmRate = 0.05
+    seed: NonNegativeInt = 0
+
+    @property
+    def input(self) -> InputSpec:
+        return InputSpec(patch_size=self.patch_size)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
             self.models or self.detectors, 'name something to study, such as models = ["bsnet"]'
         )
@@ -100,9 +112,9 @@ def image_sets(
         }
     require(tables, "the study names no images; pass --images DIR")
     sets = {name: build(ImageSet, table, f"images.{name}") for name, table in tables.items()}
-    for name, each in sets.items():
+    for name, image_set in sets.items():
         require(
-            each.path or (each.pristine and each.manipulated),
+            image_set.path or (image_set.pristine and image_set.manipulated),
             f"the image set {name!r} has no folder; pass --images {name}=DIR",
         )
     return sets

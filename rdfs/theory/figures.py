@@ -17,7 +17,7 @@ def errors(rows: Sequence[Row]) -> Figure:
         for reduction, style in {"selection": "-", "projection": "--"}.items():
             for words, alpha, colour in (("attacked", alphas[column], "C3"), ("clean", 0, "C0")):
                 curve = where(rows, features=kinds[row], reduction=reduction, alpha=alpha)
-                sizes, values = ([each[key] for each in curve] for key in ("k", "error"))
+                sizes, values = ([point[key] for point in curve] for key in ("k", "error"))
                 axes.plot(sizes, values, style, color=colour, label=f"random {reduction}, {words}")
         title = f"{kinds[row]} features, α = {alphas[column]:g}"
         axes.set(title=title, xlabel="k, features kept", ylim=(-0.02, 1.02))
@@ -32,7 +32,7 @@ def angles(rows: Sequence[Row]) -> Figure:
     kinds, sizes = distinct(rows, "features"), distinct(rows, "k")
     figure, grid = panels(len(kinds), len(sizes), 2.6, 2.2, sharex=True)
     for (row, column), axes in np.ndenumerate(grid):
-        values = [each["angle"] for each in where(rows, features=kinds[row], k=sizes[column])]
+        values = [point["angle"] for point in where(rows, features=kinds[row], k=sizes[column])]
         axes.hist(values, bins=np.arange(0, 181, 4))
         axes.set_title(f"{kinds[row]}, k = {sizes[column]}")
     figure.supxlabel("angle between the projected attack and the best one, degrees")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.special import ndtr
 
-from rdfs.errors import UsageError, require
+from rdfs.core.errors import UsageError, require
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,12 @@ class Reduced:
 
 @dataclass(frozen=True)
 class GaussianModel:
-    """Manipulated images have features N(mean, covariance), and pristine ones N(−mean, …)."""
+    """Two Gaussian classes (Chen and colleagues, 2019).
+
+    Args:
+        mean: that of manipulated images' features. Pristine ones have its negative.
+        covariance: that of both classes.
+    """
 
     mean: np.ndarray
     covariance: np.ndarray
@@ -93,12 +98,22 @@ class GaussianModel:
 
 
 def random_selection(k: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """A k×n matrix that picks k different features."""
+    """A k×n matrix that picks k different features.
+
+    Args:
+        k, n: how many features are kept, and how many there are.
+        rng: the source of the choice.
+    """
     return np.eye(n)[rng.permutation(n)[:k]]
 
 
 def random_projection(k: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """A k×n matrix of random directions of unit length."""
+    """A k×n matrix of random directions of unit length.
+
+    Args:
+        k, n: how many directions are kept, and how many features there are.
+        rng: the source of the directions.
+    """
     rows = rng.standard_normal((k, n))
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 

@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from rdfs.compute.parallel import parallel_map
-from rdfs.disk.files import PathLike, encode_csv
-from rdfs.disk.outputs import OutputFolder, reserved
-from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import require
-from rdfs.progress import progress
+from rdfs.core.compute.parallel import parallel_map
+from rdfs.core.disk.files import PathLike, encode_csv
+from rdfs.core.disk.outputs import OutputFolder, reserved
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.progress import progress
+from rdfs.core.settings import NonNegativeInt, PositiveFloat, PositiveInt, checked
 from rdfs.report import save_figure
 from rdfs.report.rows import Row, where
 from rdfs.theory import figures
@@ -22,7 +23,7 @@ from rdfs.theory.gaussian import GaussianModel, Reduced, random_projection, rand
 
 _REDUCTIONS = {"selection": random_selection, "projection": random_projection}
 _FIGURES = ("figure2-independent", "figure3-dependent", "figure4-angles")
-_MOST_FEATURES = 2000
+_MAX_FEATURES = 2000
 
 # The kind of features, the reduction, the model and the matrix.
 _Draw = tuple[str, str, GaussianModel, np.ndarray]
@@ -38,17 +39,24 @@ def run_theory(
     seed: int = 0,
     force: bool = False,
 ) -> dict[str, Any]:
-    """Draw the paper's figures 2 to 4 in the folder `out`, and return the tables behind them.
+    """Draw figures 2 to 4 of Chen and colleagues (2019), with their tables.
 
     Args:
+        out: the folder to write them in. `force` replaces earlier ones.
+        n: the number of features.
+        repeats, seed: how many random models and keys are averaged, and their seed.
         z: the full detector's z-value. The paper's is 4 for independent features, and about 4.9
             for the others.
         alphas: the attack's strengths; 1 ends on the boundary.
+
+    Returns:
+        The tables `errors` and `angles`, as lists of rows.
     """
-    require(6 <= n <= _MOST_FEATURES, f"n is from 6 to {_MOST_FEATURES} features, not {n}")
-    require(repeats >= 1 and seed >= 0, "repeats start at 1, and a seed at 0")
-    require(z is None or 0 < z < np.inf, f"z must be above 0, not {z}")
-    require(alphas and all(0 < each < np.inf for each in alphas), "each alpha must be above 0")
+    checked("n", n, Annotated[int, Field(ge=6, le=_MAX_FEATURES)])
+    checked("z", z, PositiveFloat | None)
+    checked("alphas", alphas, Annotated[list[PositiveFloat], Field(min_length=1)])
+    checked("repeats", repeats, PositiveInt)
+    checked("seed", seed, NonNegativeInt)
     files = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")]
     run = fingerprint(n, z, alphas, repeats, seed)
     with reserved(Path(out), [*files, "errors.csv", "angles.csv"], run, force=force) as folder:

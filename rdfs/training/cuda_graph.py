@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from rdfs.errors import first_line
+from rdfs.core.errors import first_line
 
 # Libraries allocate and pick algorithms in their first calls, which a graph must not record.
 _CALLS_BEFORE_CAPTURE = 3
@@ -18,9 +18,10 @@ class CaptureError(Exception):
 
 
 class Graphed:
-    """Call it with the same function each time, on tensors of fixed shapes.
+    """Runs a function eagerly at first, and then replays it as a CUDA graph.
 
-    The function must not wait for the device. It is not kept, so its owner is freed at once.
+    Call it with the same function each time, on tensors of fixed shapes. The function must not wait
+    for the device. It is not kept, so its owner is freed at once.
     """
 
     def __init__(self, stream: torch.cuda.Stream) -> None:
@@ -48,7 +49,10 @@ class Graphed:
 
     def _capture(self, function: Callable[..., None], *inputs: Tensor) -> None:
         try:
-            self._inputs, self._graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
+            self._inputs, self._graph = (
+                [tensor.clone() for tensor in inputs],
+                torch.cuda.CUDAGraph(),
+            )
             # NCCL's watchdog polls the device, which would abort a capture in the global mode.
             graph = torch.cuda.graph(
                 self._graph, stream=self.stream, capture_error_mode="thread_local"

@@ -1,6 +1,7 @@
 """Fits small dense networks for many keys at once, as batched products."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import pairwise
@@ -10,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rdfs.compute.batches import Batches
-from rdfs.compute.devices import fast_dtype, seeded, with_gradients
-from rdfs.compute.precision import exact_float32
-from rdfs.keys import Key
+from rdfs.core.compute.batches import AdaptiveBatches
+from rdfs.core.compute.devices import fast_dtype, seeded, with_gradients
+from rdfs.core.compute.precision import exact_float32
+from rdfs.core.keys import Key
+from rdfs.core.progress import one_job, progress
 from rdfs.models.heads import HeadBank, score_heads
-from rdfs.progress import one_job, progress
 from rdfs.training.features import CachedFeatures
 from rdfs.training.recipes import HeadRecipe
-from rdfs.training.stepper import Stepper
+from rdfs.training.train_step import TrainStep
 
 # Weights and activations of the heads fitted together: a CPU's cache, or a share of a GPU.
 _GROUP_VALUES = {"cpu": 2_000_000}
@@ -37,15 +38,15 @@ def fit_dense_heads(
     group = max(1, _GROUP_VALUES.get(device.type, _ACCELERATOR_GROUP_VALUES) // per_head)
     with with_gradients(), seeded(seed, device), exact_float32(device):
         bank = HeadBank(len(keys), k, recipe.hidden).to(device).requires_grad_(False)
-        whole = bank.state_dict()
+        weights = bank.state_dict()
 
         def fit_group(some: slice) -> None:
             heads = _untrained(cached, keys[some], k, recipe, seed)
             for name, tensor in _fit_group(heads, cached, recipe, seed).items():
-                whole[name][some] = tensor
+                weights[name][some] = tensor
 
-        groups = Batches(min(group, len(keys))).over(len(keys), fit_group)
-        list(progress(groups, f"fitting heads, K={k}", "group", total=-(-len(keys) // group)))
+        groups = AdaptiveBatches(min(group, len(keys))).over(len(keys), fit_group)
+        list(progress(groups, f"fitting heads, K={k}", "group", total=math.ceil(len(keys) / group)))
     return bank.eval()
 
 
@@ -78,7 +79,7 @@ def _fit_group(
     )
     targets = cached.train_labels.float() if cached.train_targets is None else cached.train_targets
 
-    def loss_of(rows: Tensor, progress: Tensor) -> Tensor:
+    def loss_of(progress: Tensor, rows: Tensor) -> Tensor:
         batch = table.index_select(0, rows)
         if not torch.is_autocast_enabled(device.type):
             batch = batch.float()
@@ -88,12 +89,12 @@ def _fit_group(
             values = batch.T.contiguous().index_select(0, positions.flatten()).view(keys, k, -1).mT
         return _losses(heads.score_standardised(values), targets[rows], recipe).sum()
 
-    with closing(Stepper(heads, loss_of, recipe, dtype, graph=True)) as stepper:
-        return _run_epochs(heads, stepper, cached, recipe, seed)
+    with closing(TrainStep(heads, loss_of, recipe, dtype, graph=True)) as train_step:
+        return _run_epochs(heads, train_step, cached, recipe, seed)
 
 
 def _run_epochs(
-    heads: HeadBank, stepper: Stepper, cached: CachedFeatures, recipe: HeadRecipe, seed: int
+    heads: HeadBank, train_step: TrainStep, cached: CachedFeatures, recipe: HeadRecipe, seed: int
 ) -> dict[str, Tensor]:
     device, keys = cached.train.device, len(heads.indices)
     rng = np.random.default_rng(seed)
@@ -107,14 +108,15 @@ def _run_epochs(
             rng.integers(len(cached.train), size=(len(steps), recipe.batch_size))
         )
         for step, batch_rows in zip(steps, rows.to(device), strict=True):
-            stepper(step, batch_rows)
+            train_step(step, batch_rows)
         for name, tensor in heads.state_dict().items():
             final[name][running] = tensor[running]
         if recipe.patience:
             scores = score_heads(heads.eval(), cached.validation)
             losses = _losses(scores, cached.validation_labels, recipe)
             improved = losses < lowest - recipe.min_improvement
-            lowest, stale = torch.where(improved, losses, lowest), (stale + 1) * ~improved
+            lowest = torch.where(improved, losses, lowest)
+            stale = (stale + 1).masked_fill(improved, 0)
             running &= stale < recipe.patience
             if not running.any():
                 break
@@ -123,5 +125,5 @@ def _run_epochs(
 
 def _losses(scores: Tensor, labels: Tensor, recipe: HeadRecipe) -> Tensor:
     targets = labels.float().expand_as(scores)
-    each = functional.binary_cross_entropy_with_logits(scores.float(), targets, reduction="none")
-    return (each * (targets + recipe.pristine_weight * (1 - targets))).mean(dim=1)
+    losses = functional.binary_cross_entropy_with_logits(scores.float(), targets, reduction="none")
+    return (losses * (targets + recipe.pristine_weight * (1 - targets))).mean(dim=1)

@@ -9,45 +9,48 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from rdfs.compute.devices import seeded
-from rdfs.compute.ranks import Team
+from rdfs.attacks.training_attack import attack_manipulated
+from rdfs.core.compute.devices import move_together, seeded
+from rdfs.core.compute.distributed import DistributedContext
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.errors import ModelError, NotANumberError
+from rdfs.core.progress import log, progress
+from rdfs.core.specs import PRISTINE
 from rdfs.data import Dataset, Patches
-from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import ModelError, NotANumberError
-from rdfs.imaging.tiling import spread
+from rdfs.data.pool import sample_twins
+from rdfs.imaging.tiling import evenly_spaced
+from rdfs.metrics.classification import balanced_accuracy, class_weights
 from rdfs.models import Detector
-from rdfs.progress import log, progress
-from rdfs.scoring import score
-from rdfs.training.adversary import with_hidden_class
+from rdfs.models.scoring import score
 from rdfs.training.history import History
 from rdfs.training.recipes import Recipe
-from rdfs.training.stepper import Stepper
+from rdfs.training.train_step import TrainStep
 
-_MOST_VALIDATION_PATCHES = 5000
+_MAX_VALIDATION_PATCHES = 5000
 
 
 def fit(
     detector: Detector,
     data: Dataset,
-    stepper: Stepper,
+    train_step: TrainStep,
     seed: int,
     state_file: Path | None,
     victim: nn.Module,
 ) -> None:
     """Leaves the detector with the weights that validated best."""
-    recipe, team = stepper.recipe, stepper.team
+    recipe, ranks = train_step.recipe, train_step.ranks
     history = History("")
     if state_file:
         history.run = fingerprint(detector.state_dict(), data.fitting_fingerprint, recipe, seed)
-        if state := team.from_leader(lambda: history.stored_state(state_file)):
-            history.resume(state, detector, stepper)
-    most = _MOST_VALIDATION_PATCHES // (4 if recipe.attack_psnr else 1)
-    validation = data.validation[spread(len(data.validation), most)]
-    pool, epochs = data.train.near(stepper.device), recipe.epochs()
+        if state := ranks.run_on_rank_zero(lambda: history.stored_state(state_file)):
+            history.resume(state, detector, train_step)
+    most = _MAX_VALIDATION_PATCHES // (4 if recipe.attack_psnr else 1)
+    validation = data.validation[evenly_spaced(len(data.validation), most)]
+    pool, epochs = data.train.near(train_step.device), recipe.epochs()
     done = sum(len(steps) for steps in epochs[: history.epochs])
-    if team.leads:
+    if ranks.is_rank_zero:
         log.info("training on %d images, for %d steps", len(data.hashes["train"]), recipe.steps)
-    if team.leads and history.epochs:
+    if ranks.is_rank_zero and history.epochs:
         log.info("resuming after epoch %d", history.epochs)
     with progress(None, "training", "step", total=recipe.steps, initial=done) as bar:
         for steps in epochs[history.epochs :]:
@@ -56,25 +59,27 @@ def fit(
                 break
             # Each epoch has its own seed, so a resumed run draws what an unbroken one would.
             rng = np.random.default_rng((seed, history.epochs))
-            crops = pool.draw(len(steps) * recipe.batch_size, rng, augment=recipe.augment)
-            batches = crops.to(pool.pixels.device).view(len(steps), -1, 2, 3)
+            count = len(steps) * recipe.batch_size
+            crops = sample_twins(pool, count, rng, augment=recipe.augment).to(pool.pixels.device)
+            own_crops = crops.unflatten(0, (len(steps), -1))[:, ranks.rank :: ranks.world_size]
             _start_training_mode(detector)
-            with seeded(int(rng.integers(2**63)) ^ team.rank, stepper.device):
-                for step, pairs in zip(steps, batches[:, team.rank :: team.size], strict=True):
+            with seeded(int(rng.integers(2**63)) ^ ranks.rank, train_step.device):
+                for step, twins in zip(steps, own_crops, strict=True):
                     if step == max(recipe.freezing_step, steps.start):
-                        _freeze_statistics(detector, team)
+                        _freeze_statistics(detector, ranks)
                     if step == recipe.freezing_step:
-                        stepper.forget_graph()
-                    stepper(step, pool.cut_pairs(pairs).to(stepper.device))
+                        train_step.forget_graph()
+                    images, targets, _ = pool.cut(twins)
+                    train_step(step, *move_together([images, targets], train_step.device))
                     bar.update()
-                _average_statistics(detector, team)
-                accuracy, loss = _validate(detector, validation, recipe, victim, team)
+                _average_statistics(detector, ranks)
+                accuracy, loss = _validate(detector, validation, recipe, victim, ranks)
             history.record(detector, accuracy, loss, recipe.min_improvement)
             if not recipe.has_settled(steps.start):
                 history.stale_epochs = 0
             if state_file:
-                team.from_leader(lambda: history.save(state_file, detector, stepper))
-            if team.leads:
+                ranks.run_on_rank_zero(lambda: history.save(state_file, detector, train_step))
+            if ranks.is_rank_zero:
                 log.info(
                     "epoch %d of %d: validation accuracy %.2f%%, loss %.4f",
                     *(history.epochs, len(epochs), 100 * accuracy, loss),
@@ -91,14 +96,14 @@ def _start_training_mode(detector: Detector) -> None:
             module.eval()
 
 
-def _freeze_statistics(detector: Detector, team: Team) -> None:
-    _average_statistics(detector, team)
+def _freeze_statistics(detector: Detector, ranks: DistributedContext) -> None:
+    _average_statistics(detector, ranks)
     for module in detector.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.eval()
 
 
-def _average_statistics(detector: Detector, team: Team) -> None:
+def _average_statistics(detector: Detector, ranks: DistributedContext) -> None:
     """Each rank's normalisation has seen only its own patches."""
     statistics = [
         buffer
@@ -106,30 +111,34 @@ def _average_statistics(detector: Detector, team: Team) -> None:
         for name, buffer in module.named_buffers(recurse=False)
         if module.training and name.startswith("running_")
     ]
-    team.add_up([each.div_(team.size) for each in statistics])
+    ranks.all_reduce_sum([statistic.div_(ranks.world_size) for statistic in statistics])
 
 
 def _validate(
-    detector: Detector, patches: Patches, recipe: Recipe, victim: nn.Module, team: Team
+    detector: Detector,
+    patches: Patches,
+    recipe: Recipe,
+    victim: nn.Module,
+    ranks: DistributedContext,
 ) -> tuple[float, float]:
     """Accuracy and loss, under the attack and with the classes' weights that training has."""
     labels, scores = patches.labels, torch.zeros(len(patches))
-    own = slice(team.rank, None, team.size)
+    own = slice(ranks.rank, None, ranks.world_size)
     if len(images := patches.images[own]):
         if recipe.attack_psnr:
             # More steps than in training, so that weights that only mask their gradients lose.
             steps = 3 * recipe.attack_steps
-            images = with_hidden_class(victim, images, labels[own], recipe.attack_psnr, steps)
+            images = attack_manipulated(
+                victim, images, labels[own] != PRISTINE, recipe.attack_psnr, steps
+            )
         # A rank that stopped here would leave the others waiting.
         with suppress(NotANumberError):
             scores[own] = torch.nan
             scores[own] = score(detector, images)
-    team.add_up([scores])
-    weights = (torch.tensor([recipe.pristine_weight, 1]) / labels.bincount())[labels]
-    weights /= weights.sum()
-    loss = functional.binary_cross_entropy_with_logits(
-        scores, labels.float(), weights, reduction="sum"
-    ).item()
+    ranks.all_reduce_sum([scores])
+    weights = class_weights(labels, recipe.pristine_weight)
+    losses = functional.binary_cross_entropy_with_logits(scores, labels.float(), reduction="none")
+    loss = (weights @ losses.double() / weights.sum()).item()
     if not math.isfinite(loss):
         raise ModelError("the network gives NaN, or training diverged; lower the learning rate")
-    return (weights * ((scores > 0) == labels)).sum().item(), loss
+    return balanced_accuracy(scores, labels, recipe.pristine_weight), loss

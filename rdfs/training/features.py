@@ -1,21 +1,24 @@
 """Computes a frozen detector's features once, for all the heads that are fitted on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from rdfs.compute.batches import joined
-from rdfs.compute.devices import device_of, seeded
+from rdfs.attacks.training_attack import attack_manipulated
+from rdfs.core.compute.batches import concat_preallocated
+from rdfs.core.compute.devices import device_of, seeded
+from rdfs.core.progress import progress
+from rdfs.core.specs import PRISTINE
 from rdfs.data import Dataset
+from rdfs.data.patches import Batch
 from rdfs.data.samples import training_batches
-from rdfs.imaging.whole_images import Images
-from rdfs.models import Detector
-from rdfs.models.classical.learner import Learner, Samples
-from rdfs.progress import progress
-from rdfs.scoring import head_scores, run_batched
-from rdfs.training.adversary import with_hidden_class
+from rdfs.imaging.image_list import Images
+from rdfs.models.classical.learner import Samples
+from rdfs.models.detector import FeatureDetector
+from rdfs.models.heads import scale_from
+from rdfs.models.scoring import head_scores, run_batched
 from rdfs.training.recipes import AnyHeadRecipe
 
 _TEMPERATURE = 2
@@ -27,7 +30,7 @@ class CachedFeatures:
 
     train: Tensor
     train_labels: Tensor
-    train_photos: Tensor
+    train_scenes: Tensor
     validation: Tensor
     validation_labels: Tensor
     # A hardened head is fitted on attacked patches too, and to the original head's probabilities.
@@ -36,8 +39,8 @@ class CachedFeatures:
     validation_attacked: Tensor | None = None
 
     def samples(self) -> Samples:
-        columns = (self.train, self.train_labels, self.train_photos)
-        return Samples(*(each.cpu().numpy() for each in columns))
+        columns = (self.train, self.train_labels, self.train_scenes)
+        return Samples(*(column.cpu().numpy() for column in columns))
 
     @cached_property
     def mean(self) -> Tensor:
@@ -45,48 +48,53 @@ class CachedFeatures:
 
     @cached_property
     def scale(self) -> Tensor:
-        deviation = self.train.std(dim=0)
-        # Without a floor, a feature that is all but dead would blow up where it does fire.
-        return deviation.clamp(min=max(1e-2 * deviation.mean().item(), 1e-12))
+        return scale_from(self.train.std(dim=0), floor=1e-2)
 
 
-def features_of(detector: Detector, images: Images) -> Tensor:
+def features_of(detector: FeatureDetector, images: Images) -> Tensor:
     """N×features for uint8 patches or whole images."""
     return run_batched(detector.features, images, device_of(detector)).flatten(1).float()
 
 
 def cache_features(
-    detector: Detector, data: Dataset, recipe: AnyHeadRecipe, seed: int
+    detector: FeatureDetector, data: Dataset, recipe: AnyHeadRecipe, seed: int
 ) -> CachedFeatures:
     """The one pass through the features that all keys and all values of K share."""
     data.require_parts("train", "validation")
-    if isinstance(recipe, Learner):
-        samples = training_batches(data, recipe.patches, seed, augment=False, crops=recipe.crops)
-        psnr, steps = None, 0
-    else:
-        samples = training_batches(data, recipe.cached_patches, seed, augment=recipe.augment)
-        psnr, steps = recipe.attack_psnr, recipe.attack_steps
-    (batches, labels, photos), device = samples, device_of(detector)
+    batches, total = training_batches(
+        data, recipe.cached_patches, seed, augment=recipe.augment, crops=recipe.crops
+    )
+    device, held_out = device_of(detector), data.validation
+    targets, scenes = [], []
 
-    def attacked(images: Tensor, which: Tensor) -> Tensor:
-        if psnr:
-            images = with_hidden_class(detector, images, which, psnr, steps)
+    def features_under_attack(images: Tensor, to_attack: Tensor) -> Tensor:
+        if recipe.attack_psnr:
+            images = attack_manipulated(
+                detector, images, to_attack, recipe.attack_psnr, recipe.attack_steps
+            )
         return features_of(detector, images)
 
-    def of_batch(images: Tensor) -> Tensor:
-        # The classes alternate. As in training, a third of the manipulated ones' weight is clean.
-        place = torch.arange(len(images)) % 6
-        return attacked(images, (place == 3) | (place == 5))
+    def features_of_batch(batch: Batch) -> Tensor:
+        targets.append(batch.targets)
+        scenes.append(batch.scenes)
+        # Attack two of every three manipulated patches. The third stays clean, as in training.
+        manipulated = batch.targets != PRISTINE
+        return features_under_attack(batch.images, manipulated & (manipulated.cumsum(0) % 3 != 1))
 
     with seeded(seed, device):
-        train = joined(map(of_batch, progress(batches, "computing features", "batch")), len(labels))
-        held_out = data.validation
-        return CachedFeatures(
+        batches = progress(batches, "computing features", "batch")
+        train = concat_preallocated(map(features_of_batch, batches), total)
+        cached = CachedFeatures(
             train,
-            labels.to(device),
-            photos.to(device),
+            torch.cat(targets).to(device),
+            torch.cat(scenes).to(device),
             features_of(detector, held_out.images),
             held_out.labels.to(device),
-            (head_scores(detector, train) / _TEMPERATURE).sigmoid().to(device) if psnr else None,
-            attacked(held_out.images, held_out.labels) if psnr else None,
+        )
+        if not recipe.attack_psnr:
+            return cached
+        return replace(
+            cached,
+            train_targets=(head_scores(detector, train) / _TEMPERATURE).sigmoid().to(device),
+            validation_attacked=features_under_attack(held_out.images, held_out.labels != PRISTINE),
         )

@@ -1,16 +1,22 @@
 """Heads for many keys, of whichever kind the recipe is for."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
-from rdfs.compute.parallel import parallel_map
-from rdfs.keys import Key
+from rdfs.core.compute.devices import device_of, with_gradients
+from rdfs.core.compute.parallel import parallel_map
+from rdfs.core.keys import Key
+from rdfs.core.progress import progress
+from rdfs.data.base import Dataset
 from rdfs.models.classical.learner import FittedBank, FittedHead, Learner
+from rdfs.models.detector import FeatureDetector
 from rdfs.models.heads import HeadBank, KeyedHead
-from rdfs.progress import progress
+from rdfs.training.calibration import finish
 from rdfs.training.dense_heads import fit_dense_heads
 from rdfs.training.features import CachedFeatures
 from rdfs.training.recipes import AnyHeadRecipe
@@ -39,12 +45,45 @@ def fit_heads(
     return FittedBank(heads).to(cached.train.device)
 
 
+def fit_full_head(cached: CachedFeatures, recipe: AnyHeadRecipe, seed: int) -> Bank:
+    """One head on all the features, in a bank of its own."""
+    # Any key selects them all. It only seeds a dense head's starting weights.
+    return fit_heads(cached, [Key.throwaway(seed, 0)], cached.train.shape[1], recipe, seed)
+
+
+def fit_attacker_heads(
+    cached: CachedFeatures, count: int, k: int, recipe: AnyHeadRecipe, seed: int
+) -> Bank:
+    """Heads under an attacker's own keys. An experiment's defender has the numbers from 0."""
+    keys = [Key.throwaway(seed, -1 - number) for number in range(count)]
+    return fit_heads(cached, keys, k, recipe, seed)
+
+
+def protected_copy(
+    detector: FeatureDetector,
+    data: Dataset,
+    cached: CachedFeatures,
+    keys: list[Key],
+    k: int,
+    recipe: AnyHeadRecipe,
+    seed: int,
+    false_alarms: float | None = None,
+) -> FeatureDetector:
+    """A frozen copy of the detector's features, under a keyed head that is fitted on `cached`."""
+    with with_gradients():
+        head = only_head(fit_heads(cached, keys, k, recipe, seed))
+        protected = detector.with_head(head, recipe.recorded_in(detector.info, k, len(keys)))
+        protected.features = copy.deepcopy(detector.features).requires_grad_(False)
+    finish(protected.to(device_of(detector)), data, asdict(recipe), seed, false_alarms)
+    return protected
+
+
 def only_head(bank: Bank) -> nn.Module:
     """The bank as a detector's head. Several dense heads vote."""
     if isinstance(bank, FittedBank):
         return bank[0]
     votes, k = bank.indices.shape
-    head = KeyedHead(k, [each.shape[1] for each in bank.weights][1:], votes)
+    head = KeyedHead(k, [weight.shape[1] for weight in bank.weights][1:], votes)
     head.load_state_dict(bank.state_dict())
     return head.to(bank.indices.device)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rdfs.disk.tensor_files import read_tensors, write_tensors
-from rdfs.errors import InputError
-from rdfs.keys import holds_secret
-from rdfs.training.stepper import Stepper
+from rdfs.core.disk.tensor_files import read_tensors, write_tensors
+from rdfs.core.errors import InputError
+from rdfs.core.keys import holds_secret
+from rdfs.training.train_step import TrainStep
 
 State = tuple[dict[str, Tensor], dict[str, Any]]
 
@@ -19,7 +19,11 @@ _COUNTERS = ("epochs", "stale_epochs", "best_accuracy", "loss_at_best", "lowest_
 
 @dataclass
 class History:
-    """`run` fingerprints the network, data and recipe, so that no other run resumes from this."""
+    """The epochs so far, and the best weights among them.
+
+    Attributes:
+        run: a fingerprint of the network, data and recipe, so that no other run resumes from this.
+    """
 
     run: str
     epochs: int = 0
@@ -42,11 +46,11 @@ class History:
                 name: t.to("cpu", copy=True) for name, t in model.state_dict().items()
             }
 
-    def save(self, path: Path, model: nn.Module, stepper: Stepper) -> None:
+    def save(self, path: Path, model: nn.Module, train_step: TrainStep) -> None:
         groups = {
             "now": model.state_dict(),
             "best": self.best_weights,
-            "adam": stepper.optimisers.state(),
+            "adam": train_step.optimisers.state(),
         }
         tensors = {f"{group}/{name}": t for group in groups for name, t in groups[group].items()}
         header = {name: getattr(self, name) for name in ("run", *_COUNTERS)}
@@ -64,14 +68,14 @@ class History:
         # Copies, as each tensor would take the whole mapped file along to the other ranks.
         return {name: tensor.clone() for name, tensor in tensors.items()}, header
 
-    def resume(self, state: State, model: nn.Module, stepper: Stepper) -> None:
+    def resume(self, state: State, model: nn.Module, train_step: TrainStep) -> None:
         tensors, header = state
         groups: dict[str, dict[str, Tensor]] = {"now": {}, "best": {}, "adam": {}}
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             groups[group][name] = tensor
         model.load_state_dict(groups["now"])
-        stepper.optimisers.restore(groups["adam"])
+        train_step.optimisers.restore(groups["adam"])
         self.best_weights = groups["best"]
         for name in _COUNTERS:
             setattr(self, name, header[name])

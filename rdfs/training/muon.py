@@ -1,8 +1,4 @@
-"""Muon (Jordan and colleagues, 2024) for convolutions: momentum, made orthogonal.
-
-The deep networks learn from far fewer patches with it than with Adam. Torch's own Muon takes
-only matrices.
-"""
+"""Muon (Jordan and colleagues, 2024) for convolutions. Torch's own takes only matrices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +13,8 @@ _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
 class Muon(torch.optim.Optimizer):
+    """The optimiser. It orthogonalises each filter's momentum by Newton–Schulz steps in `dtype`."""
+
     def __init__(
         self,
         filters: Sequence[nn.Parameter],

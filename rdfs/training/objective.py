@@ -1,17 +1,16 @@
 """What a network's training step minimises."""
 
-from functools import cache
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rdfs.compute.devices import device_of
-from rdfs.compute.ranks import Team
+from rdfs.attacks.training_attack import l2_radius, pgd_l2
+from rdfs.core.compute.distributed import DistributedContext
+from rdfs.core.specs import MANIPULATED, PRISTINE
 from rdfs.models import Detector
-from rdfs.training.adversary import hidden, radius_for
+from rdfs.models.detector import with_features
 from rdfs.training.recipes import Recipe
-from rdfs.training.stepper import Stepper
+from rdfs.training.train_step import TrainStep
 
 # At full strength from the start, the attack would leave nothing to learn from.
 _RAMP = 0.15
@@ -19,47 +18,42 @@ _RAMP = 0.15
 _CLEAN_ONE_IN, _CLEAN_WEIGHT = 8, 4
 
 
-def make_stepper(
+def make_train_step(
     detector: Detector,
     recipe: Recipe,
     dtype: torch.dtype,
-    team: Team,
+    ranks: DistributedContext,
     against: nn.Module | None = None,
-) -> Stepper:
-    """A step on pairs of a pristine and a manipulated patch, as uint8 N×2×1×P×P."""
+) -> TrainStep:
+    """A step on a batch of twins: uint8 twins×classes×C×P×P images, and their targets."""
+    victim, output = detector if against is None else against, detector.info.output
 
-    victim = detector if against is None else against
-
-    @cache
-    def constants(pairs: int) -> tuple[int, Tensor, Tensor, Tensor]:
-        clean_rows = 2 * max(pairs // _CLEAN_ONE_IN, pairs > 1) if recipe.attack_psnr else 0
-        weights = torch.tensor([recipe.pristine_weight, 1.0]).repeat(pairs)
-        weights[1:clean_rows:2] = _CLEAN_WEIGHT
-        shared = torch.arange(clean_rows // 2, pairs).view(-1, 1, 1, 1) % 2
-        tensors = (torch.arange(2 * pairs) % 2, weights / weights.sum(), shared)
-        labels, weights, shared = (each.to(device_of(detector)) for each in tensors)
-        return clean_rows, labels, weights, shared
-
-    def loss_of(pairs: Tensor, progress: Tensor) -> Tensor:
-        clean_rows, labels, weights, shared = constants(len(pairs))
-        images = pairs.flatten(0, 1) / 255
+    def loss_of(progress: Tensor, twins: Tensor, targets: Tensor) -> Tensor:
+        images, is_pristine = twins / 255, targets == output.pristine
+        weights = torch.where(is_pristine, recipe.pristine_weight, 1.0)
         if recipe.attack_psnr:
+            clean = max(len(twins) // _CLEAN_ONE_IN, 1) if len(twins) > 1 else 0
+            weights[:clean].masked_fill_(~is_pristine[:clean], _CLEAN_WEIGHT)
             ramp = (progress / _RAMP + 0.05).clamp(max=1)
-            radius = ramp * radius_for(recipe.attack_psnr, images.shape[-1])
-            rows = slice(clean_rows + 1, None, 2)
-            changes = hidden(victim, images[rows], radius, recipe.attack_steps) - images[rows]
-            images[rows] += changes
+            epsilon = ramp * l2_radius(recipe.attack_psnr, images[0, 0].numel())
+            manipulated = images[clean:, MANIPULATED]
+            changes = pgd_l2(victim, manipulated, epsilon, recipe.attack_steps) - manipulated
+            manipulated += changes
             if against is None:
-                # Half the pristine twins get the same change. If it marked a class, a network would
-                # learn to spot this one attack, and fall to any other.
-                images[clean_rows::2] = (images[clean_rows::2] + changes * shared).clamp(0, 1)
-        if recipe.feature_dropout:
-            kept = functional.dropout(detector.extract(images), recipe.feature_dropout)
-            logits = detector.head(kept)
-        else:
-            logits = detector(images)
-        return (weights * functional.cross_entropy(logits, labels, reduction="none")).sum()
+                # Every second pristine twin gets the same change. If the change marked a class, a
+                # network would learn to spot this one attack, and fall to any other.
+                odd = slice(1 - clean % 2, None, 2)
+                images[clean:, PRISTINE][odd].add_(changes[odd]).clamp_(0, 1)
+        logits = _logits(detector, images.flatten(0, 1), recipe.feature_dropout)
+        return (weights.flatten() / weights.sum() * output.losses(logits, targets.flatten())).sum()
 
     graph = all(getattr(model, "can_be_captured", False) for model in (detector, victim))
-    rows = recipe.batch_size // 2
-    return Stepper(detector, loss_of, recipe, dtype, graph=graph, rows=rows, team=team)
+    rows = recipe.batch_size // len(output.classes)
+    return TrainStep(detector, loss_of, recipe, dtype, graph=graph, rows=rows, ranks=ranks)
+
+
+def _logits(detector: Detector, images: Tensor, feature_dropout: float) -> Tensor:
+    if not feature_dropout:
+        return detector(images)
+    split = with_features(detector)
+    return split.head(functional.dropout(split.extract(images), feature_dropout))

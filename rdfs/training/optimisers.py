@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rdfs.errors import first_line
-from rdfs.progress import going_on_without
+from rdfs.core.errors import first_line
+from rdfs.core.progress import going_on_without
 from rdfs.training.muon import Muon
 from rdfs.training.recipes import Recipe
 
@@ -75,7 +75,7 @@ class Optimisers:
             for name, value in moments.items()
         }
         if scaling := self.scaler.state_dict():
-            tensors[_SCALER] = torch.tensor([scaling["scale"], scaling["_growth_tracker"]])
+            tensors[_SCALER] = torch.tensor([*scaling.values()])
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -89,8 +89,8 @@ class Optimisers:
         for part, state in zip(self._parts, states, strict=True):
             part.load_state_dict(state)
         if _SCALER in tensors and (scaling := self.scaler.state_dict()):
-            scale, steps = tensors[_SCALER].tolist()
-            self.scaler.load_state_dict(scaling | {"scale": scale, "_growth_tracker": int(steps)})
+            stored = zip(scaling.items(), tensors[_SCALER].tolist(), strict=True)
+            self.scaler.load_state_dict({name: type(old)(new) for (name, old), new in stored})
 
 
 def _fused_adamw_works(like: Tensor, capturable: bool) -> bool:

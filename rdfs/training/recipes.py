@@ -3,18 +3,30 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 
-from rdfs.errors import look_up, require
-from rdfs.models import CLASSICAL, PRESETS, DetectorInfo
+from rdfs.core.errors import look_up, require
+from rdfs.core.settings import (
+    Decibels,
+    Dropout,
+    HiddenWidths,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Settings,
+    build,
+)
+from rdfs.models import PRESETS, DetectorInfo
 from rdfs.models.classical.learner import Learner
-from rdfs.settings import Count, Decibels, Positive, build
+from rdfs.models.detector import Detector
+from rdfs.models.info import Protection
 
 # A small folder is learnt by heart, so more passes over it than this only cost time.
-_MOST_PASSES = 60
+_MAX_PASSES = 60
 _PATCHES_ON_CUDA = 1_600_000
 _WARM_UP = 0.05
 # Adversarial training. False alarms are to be rare, so pristine patches weigh more. With three
@@ -29,7 +41,7 @@ HARDENED_FALSE_ALARMS = 0.05
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Settings):
     """Training settings. An `epoch` is the number of patches between two validations.
 
     Training stops early after `patience` epochs in which neither validation accuracy improved,
@@ -45,29 +57,22 @@ class Recipe:
     `feature_dropout` hides that share of the features from the head, so that small subsets suffice.
     """
 
-    patches: int = 200_000
-    epoch: int = 40_000
-    batch_size: int = 32
-    learning_rate: float = 2e-3
-    weight_decay: float = 0.1
+    patches: PositiveInt = 200_000
+    epoch: PositiveInt = 40_000
+    batch_size: Annotated[int, Field(ge=2, multiple_of=2)] = 32
+    learning_rate: PositiveFloat = 2e-3
+    weight_decay: NonNegativeFloat = 0.1
     optimiser: Literal["muon", "adamw"] = "muon"
     schedule: Literal["cosine", "constant"] = "cosine"
-    patience: int = 3
+    patience: NonNegativeInt = 3
     min_improvement: float = 1e-3
     augment: bool = True
     mixed_precision: bool = True
-    freeze_from: float = 0.7
+    freeze_from: Annotated[float, Field(ge=0, le=1)] = 0.7
     attack_psnr: Decibels | None = None
-    attack_steps: Count = 3
-    pristine_weight: Positive = 1.0
-    feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-
-    def __post_init__(self) -> None:
-        require(self.patches > 0 and self.epoch > 0, "patches and epoch must be above 0")
-        require(self.batch_size > 0 and self.batch_size % 2 == 0, "batch_size must be even, from 2")
-        require(0 < self.learning_rate < math.inf, "learning_rate must be above 0")
-        require(self.weight_decay >= 0 <= self.patience, "weight_decay and patience start at 0")
-        require(0 <= self.freeze_from <= 1, "freeze_from is a share of the steps, from 0 to 1")
+    attack_steps: PositiveInt = 3
+    pristine_weight: PositiveFloat = 1.0
+    feature_dropout: Dropout = 0.0
 
     @property
     def freezing_step(self) -> int:
@@ -97,22 +102,25 @@ class Recipe:
 class HeadRecipe(Recipe):
     """Settings for keyed heads, which are fitted on the features of `cached_patches` crops."""
 
-    patches: int = 600 * 256
-    epoch: int = 600 * 256
-    batch_size: int = 256
-    learning_rate: float = 3e-3
-    patience: int = 0
-    cached_patches: int = 40_000
-    hidden: tuple[int, ...] = (256, 256)
-    dropout: float = 0.0
+    patches: PositiveInt = 600 * 256
+    epoch: PositiveInt = 600 * 256
+    batch_size: Annotated[int, Field(ge=2, multiple_of=2)] = 256
+    learning_rate: PositiveFloat = 3e-3
+    patience: NonNegativeInt = 0
+    cached_patches: Annotated[int, Field(ge=2)] = 40_000
+    hidden: HiddenWidths = (256, 256)
+    dropout: Dropout = 0.0
+
+    crops: ClassVar[int] = 0
+    max_votes: ClassVar[int] = 64
+
+    def recorded_in(self, info: DetectorInfo, k: int, votes: int) -> DetectorInfo:
+        """The metadata of a detector that has `votes` such heads on `k` features."""
+        return replace(info, protection=Protection(k, self.hidden, votes))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not self.feature_dropout, "feature_dropout is for networks; a head takes dropout")
-        require(self.cached_patches >= 2, "cached_patches must be 2 or more")
-        require(all(1 <= width <= 8192 for width in self.hidden), "hidden widths are 1 to 8192")
-        require(len(self.hidden) <= 8, "a head has at most 8 hidden layers")
-        require(0 <= self.dropout < 1, "dropout is at least 0 and below 1")
 
 
 AnyHeadRecipe = HeadRecipe | Learner
@@ -141,12 +149,12 @@ def network_recipe(
 ) -> Recipe:
     """The recipe of the detector's preset, sized to the device and the data, with `changes`."""
     if info.preset == "paper":
-        size = info.patch_size
+        size = 64 if info.input.min_side <= 64 else 128
         epoch, epochs, rate = _PUBLISHED.get((info.architecture, size), _PUBLISHED["bsnet", size])
         recipe = Recipe(epoch * epochs, epoch, learning_rate=rate, patience=0, **_PLAIN_ADAM)
     else:
         most = _PATCHES_ON_CUDA if device.type == "cuda" else Recipe.patches
-        patches = min(most, max(_MOST_PASSES * pool_patches, 200 * Recipe.batch_size))
+        patches = min(most, max(_MAX_PASSES * pool_patches, 200 * Recipe.batch_size))
         # A larger batch is faster, but a network needs its steps. So the batch grows only while
         # they stay as many as on a CPU, and never under a number of patches that the user chose.
         scale = 1
@@ -156,14 +164,16 @@ def network_recipe(
     return build(Recipe, {**asdict(recipe), **changes}, "training")
 
 
-def head_recipe(info: DetectorInfo, changes: Mapping[str, Any]) -> AnyHeadRecipe:
-    """The head recipe of a network's preset, or a classical detector's own, with `changes`."""
-    look_up("preset", info.preset, PRESETS)
-    if classical := CLASSICAL.get(info.architecture):
-        _, learner = classical.parts(info.settings)
-        return build(classical.learner, {**asdict(learner), **changes}, "heads")
+def head_recipe(
+    detector: Detector, changes: Mapping[str, Any], preset: str | None = None
+) -> AnyHeadRecipe:
+    """The detector's own learner, or else the dense heads of its preset; with `changes`."""
+    info, preset = detector.info, preset or detector.info.preset
+    look_up("preset", preset, PRESETS)
+    if learner := detector.kind.learner(info, changes):
+        return learner
     recipe = HeadRecipe()
-    if info.preset == "paper":
+    if preset == "paper":
         recipe = HeadRecipe(
             patches=50 * 40_000,
             epoch=40_000,

@@ -13,14 +13,14 @@ from typing import BinaryIO
 import numpy as np
 from filelock import FileLock, Timeout
 
-from rdfs.compute.ranks import ranks_on_this_machine
+from rdfs.core.compute.distributed import ranks_on_this_machine
+from rdfs.core.disk.journal import extend_journal, read_journal
+from rdfs.core.errors import InputError
+from rdfs.core.progress import log
 from rdfs.data.cache.records import Loaded, Reader, Record, append_pixels
-from rdfs.disk.journal import extend_journal, read_journal
-from rdfs.errors import InputError
-from rdfs.progress import log
 
 _BYTES_BETWEEN_SYNCS, _FILES_BETWEEN_SYNCS = 2**26, 500
-_MOST_ENTRIES = 1000
+_MAX_ENTRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Entry:
         log.info("waiting for another process that is %s", label)
         return lock.acquire()
 
-    def read(self, readers: Mapping[str, Reader], most_bytes: int, label: str) -> Loaded:
+    def read(self, readers: Mapping[str, Reader], max_bytes: int, label: str) -> Loaded:
         with self._waited_for(label):
-            records = self._reusable(readers, self.limit - most_bytes)
+            records = self._reusable(readers, self.limit - max_bytes)
             try:
                 records |= self._add({k: r for k, r in readers.items() if k not in records}, label)
             except (OSError, InputError):
@@ -61,7 +61,7 @@ class Entry:
             return Loaded(records, np.asarray(np.memmap(self.pixels, np.uint8, "r")))
 
     def _add(self, readers: Mapping[str, Reader], label: str) -> dict[str, Record]:
-        # The pieces are of the user's own photos.
+        # The crops are of the user's own photos.
         self.folder.mkdir(0o700, exist_ok=True)
         self.folder.touch()
         records, pending = {}, {}
@@ -85,8 +85,8 @@ class Entry:
         wanted = {key: known[key] for key in readers if key in known}
         size = self.pixels.stat().st_size if self.pixels.exists() else 0
         used = sum(record["end"] - record["start"] for record in wanted.values())
-        whole = all(record["end"] <= size for record in known.values())
-        if whole and size - used <= min(used, spare_bytes):
+        is_complete = all(record["end"] <= size for record in known.values())
+        if is_complete and size - used <= min(used, spare_bytes):
             return wanted
         self._remove()
         return {}
@@ -107,7 +107,7 @@ class Entry:
                 entries.append((folder.stat().st_mtime_ns, folder, size))
         total, count = sum(size for *_, size in entries), len(entries)
         for _, folder, size in sorted(entries):
-            if folder != self.folder and (total > self.limit or count > _MOST_ENTRIES):
+            if folder != self.folder and (total > self.limit or count > _MAX_ENTRIES):
                 other = Entry(folder, self.limit)
                 with suppress(Timeout, OSError), other.lock().acquire(blocking=False):
                     other._remove()

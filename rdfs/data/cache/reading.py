@@ -15,11 +15,11 @@ import pillow_heif
 import platformdirs
 
 from rdfs import imaging
+from rdfs.core.disk.tensor_files import fingerprint
+from rdfs.core.errors import InputError, UsageError, first_line
+from rdfs.core.progress import log
 from rdfs.data.cache.entry import Entry
 from rdfs.data.cache.records import Loaded, Reader, append_pixels
-from rdfs.disk.tensor_files import fingerprint
-from rdfs.errors import InputError, UsageError, first_line
-from rdfs.progress import log
 
 _DEFAULT_GIGABYTES = 10
 
@@ -27,7 +27,7 @@ _DEFAULT_GIGABYTES = 10
 def read_all(
     job: object,
     readers: Mapping[str, Reader],
-    most_bytes: int,
+    max_bytes: int,
     label: str,
     earlier: Loaded | None = None,
 ) -> Loaded:
@@ -40,10 +40,10 @@ def read_all(
     limit = _limit()
     if job is not None and readers and limit:
         try:
-            if most_bytes > limit:
+            if max_bytes > limit:
                 raise InputError("RDFS_CACHE_GB is smaller than the pool")
             entry = Entry(_folder() / f"photos-{fingerprint(_decoding_code(), job)}", limit)
-            return entry.read(readers, most_bytes, label)
+            return entry.read(readers, max_bytes, label)
         except (OSError, InputError) as error:
             log.warning("%s into memory, without the cache: %s", label, first_line(error))
     memory, records = io.BytesIO(), dict(earlier.records if earlier else {})
@@ -69,5 +69,5 @@ def _limit() -> int:
 def _decoding_code() -> str:
     """Another version of a decoder or of a manipulation may give other pixels."""
     folders = (Path(__file__).parent.parent, Path(imaging.__file__).parent)
-    sources = (path.read_bytes() for each in folders for path in sorted(each.rglob("*.py")))
-    return fingerprint(*sources, *(each.__version__ for each in (cv2, np, PIL, pillow_heif)))
+    sources = (path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
+    return fingerprint(*sources, *(library.__version__ for library in (cv2, np, PIL, pillow_heif)))

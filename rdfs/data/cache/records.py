@@ -6,9 +6,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from rdfs.compute.parallel import parallel_map
+from rdfs.core.compute.parallel import parallel_map
+from rdfs.core.progress import progress
 from rdfs.imaging.images import Pixels, memory_share
-from rdfs.progress import progress
 
 Record = dict[str, Any]
 
@@ -31,10 +31,10 @@ def append_pixels(
     file: BinaryIO, readers: Mapping[str, Reader], label: str, times: int = 1
 ) -> Iterator[tuple[str, Record]]:
     results = parallel_map(
-        lambda each: each.read(),
+        lambda reader: reader.read(),
         readers.values(),
         times=times,
-        share_of=lambda each: memory_share(*each.decodes),
+        share_of=lambda reader: memory_share(*reader.decodes),
     )
     for key, (record, stacks) in zip(
         readers, progress(results, label, "image", total=len(readers)), strict=True

@@ -1,0 +1,1 @@
+"""The built-in networks, one a file, and the layers that they share."""

@@ -1,0 +1,85 @@
+"""The commands detect, evaluate and list."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rdfs
+from rdfs.cli import options
+from rdfs.cli.data_options import DataOptions, with_data_options
+from rdfs.cli.files import load_detectors
+from rdfs.cli.output import show, table
+from rdfs.core.errors import require
+
+
+def detect(
+    detector: options.DetectorName,
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    heatmap: Annotated[Path | None, Option(help="A folder for a map of each image.")] = None,
+    face: Annotated[
+        list[str] | None,
+        Option(metavar="X,Y,WIDTH,HEIGHT", help="A face's box, for illuminant-knn; repeatable."),
+    ] = None,
+    faces: options.Faces = None,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> int:
+    """Judge whole images: pristine, manipulated or undecided."""
+    from rdfs.evaluation.detect_files import detect_files
+    from rdfs.imaging.faces.boxes import Box, BoxList
+
+    require(not (face and faces), "give --face or --faces, and not both")
+    boxes = BoxList.read(faces) if faces else [Box.of(box) for box in face or ()] or None
+    judge, failed = load_detectors([detector], model, device)[detector], False
+    outcomes = detect_files(
+        judge, images, heatmaps=heatmap, faces=boxes, force=force, inputs=[detector]
+    )
+    for path, outcome in outcomes:
+        if isinstance(outcome, rdfs.RdfsError):
+            failed = True
+            show({"path": path, "error": str(outcome)}, f"{path}: error: {outcome}", json)
+        else:
+            show({"path": path, **asdict(outcome)}, f"{path}: {outcome}", json)
+    return int(failed)
+
+
+@with_data_options
+def evaluate(
+    detector: options.DetectorName,
+    given: DataOptions,
+    model: options.OwnModel = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> int:
+    """Measure accuracy on patches. Images that the detector was fitted on are left out."""
+    from rdfs.data.datasets import TEST_ONLY, dataset_like
+
+    tested = load_detectors([detector], model, device)[detector]
+    data = dataset_like(
+        tested.info,
+        **given,
+        seed=seed,
+        **TEST_ONLY,
+    )
+    result = rdfs.evaluate(tested, data)
+    show(asdict(result), str(result), json)
+    return int(bool(data.skipped.unreadable))
+
+
+def list_names(json: options.Json = False) -> None:
+    """List pretrained detectors, networks, tasks and attacks."""
+    from rdfs.cli.catalogue import catalogue, describe_checkpoint
+
+    names = catalogue()
+    words = names | {
+        "checkpoints": {n: describe_checkpoint(c) for n, c in names["checkpoints"].items()}
+    }
+    sections = (
+        f"{kind.upper()}\n{table(list(entries.items()))}" for kind, entries in words.items()
+    )
+    show(names, "\n\n".join(sections), json)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, settings, specs, keys, devices and files."""

@@ -1,0 +1,1 @@
+"""Random Deep Feature Selection, and the other defences."""

@@ -1,0 +1,1 @@
+"""Puts detectors to work: accuracy, transfer, and verdicts and attacks on photos."""

@@ -1,0 +1,1 @@
+"""Faces in a photo: their boxes, and the colour of the light on them."""

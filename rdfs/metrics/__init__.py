@@ -1,0 +1,1 @@
+"""Figures from plain arrays: rates with their intervals, accuracy, thresholds and PSNR."""

@@ -1,1 +1,0 @@
-"""Whole photos: verdicts, heat maps and attacks, built on a patch detector."""
