@@ -12,7 +12,7 @@ from rdfs.core.compute.devices import (
     exact_evaluation,
     with_gradients,
 )
-from rdfs.core.compute.logits import scores_of
+from rdfs.core.compute.logits import adapted
 from rdfs.metrics.distortion import squared_error_at
 
 _NOISE, _FIRST_STEP = 0.6, 0.8
@@ -31,13 +31,14 @@ def pgd_l2(model: nn.Module, images: Tensor, epsilon: Tensor | float, steps: int
     fragile traces, and a network learns to hide behind those. The noise does not stay, and the
     best iterate is kept, or the network would learn to detect the attack and nothing else.
     """
+    suspicion_in = adapted(model).suspicion_in
     change, best = torch.zeros_like(images), images
     lowest = torch.full_like(images[:, :, :1, :1], torch.inf)
     noise = _NOISE * epsilon * _unit(torch.randn_like(images))
     with evaluating(model):
         for step in range(steps + 1):
             moved = (images + (change if step else noise)).clamp(0, 1).requires_grad_()
-            scores = scores_of(model(moved))[:, None, None, None]
+            scores = suspicion_in(model(moved))[:, None, None, None]
             best = moved.detach().where(scores < lowest, best)
             lowest = scores.detach().fmin(lowest)
             if step < steps:

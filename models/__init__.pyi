@@ -7,6 +7,7 @@ from .classical.transformers import WaveletTransformer as WaveletTransformer
 from .classical.transformers import illuminant_map as illuminant_map
 from .detector import Detector as Detector
 from .detector import FeatureDetector as FeatureDetector
+from .detector import InDataOrder as InDataOrder
 from .detector import PlainDetector as PlainDetector
 from .info import DetectorInfo as DetectorInfo
 from .kind import Kind as Kind

@@ -14,7 +14,7 @@ from rdfs.core.errors import UsageError, require
 from rdfs.core.keys import Key, holds_secret
 from rdfs.core.settings import Settings, build
 from rdfs.core.specs import InputSpec
-from rdfs.models.classical.family import grey_levels
+from rdfs.imaging.image_list import as_stack
 from rdfs.models.classical.learner import FittedHead
 from rdfs.models.classical.one_and_a_half import OneAndAHalf
 from rdfs.models.detector import Detector, Scorer, Thresholded, photos_seen_by, with_features
@@ -91,7 +91,8 @@ class Composite(Detector):
         """Which member answers for each image. It repeats for a file, but cannot be foreseen."""
         assert self.secret is not None
         key = Key(bytes(self.secret.tolist()))
-        tags = [int.from_bytes(key.derive(image.tobytes())) for image in grey_levels(images)]
+        levels = as_stack((255 * images.detach()).round().clamp(0, 255).byte())
+        tags = [int.from_bytes(key.derive(image.tobytes())) for image in levels]
         return torch.tensor([tag % len(self.members) for tag in tags], device=self.secret.device)
 
     @property

@@ -9,15 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from rdfs import checkpoints
-from rdfs.core.compute.devices import device_of
+from rdfs.core.compute.devices import device_of, evaluating
 from rdfs.core.compute.logits import LogitModel, LogitReader, call, two_classes
 from rdfs.core.disk.files import PathLike, write_bytes
 from rdfs.core.disk.tensor_files import encode_tensors
 from rdfs.core.errors import UsageError, require
 from rdfs.core.keys import holds_secret
-from rdfs.core.specs import OutputSpec
+from rdfs.core.specs import OutputSpec, with_threshold
 from rdfs.models.info import FORMAT_VERSION, MAX_FILE_GIGABYTES, MAX_SIGNATURES, DetectorInfo
 from rdfs.models.networks.layers import Resample
+from rdfs.models.preprocessing import resize_like_a_file
 
 if TYPE_CHECKING:
     from rdfs.models.kind import Kind
@@ -54,10 +55,14 @@ class Thresholded(LogitModel):
             logits = self._read(self.layers, inputs)
         else:
             logits = two_classes(call(self.layers, inputs, copy=False))
+        return self.decide(logits)
+
+    def decide(self, logits: Tensor) -> Tensor:
+        """The layers' logits, with the threshold folded in."""
         self.output.check(logits)
         dtype = torch.promote_types(self.threshold.dtype, torch.float32)
         logits = logits.to(self.threshold.device, dtype)
-        return torch.stack([logits[:, 0], logits[:, 1] - self.threshold], dim=1)
+        return with_threshold(logits, self.threshold, self.output.pristine or 0)
 
 
 class Detector(LogitModel, ABC):
@@ -92,11 +97,26 @@ class Detector(LogitModel, ABC):
 
     def forward(self, images: Tensor) -> Tensor:
         self.info.input.check(images)
-        return self.logits(images)
+        return self.logits(self.resize(images))
+
+    def resize(self, images: Tensor) -> Tensor:
+        """The images at the size that the layers take."""
+        size = self.info.input.size
+        return resize_like_a_file(images, size) if size else images
+
+    def suspicion_in(self, logits: Tensor) -> Tensor:
+        return self.info.output.suspicion(logits)
+
+    def name_classes(self, output: OutputSpec) -> None:
+        """Say anew what the logits stand for."""
+        self.info = replace(self.info, output=output)
+        for child in self.children():
+            if isinstance(child, Thresholded):
+                child.output = output
 
     def suspicion(self, images: Tensor) -> Tensor:
         """N scores, with gradients. Above zero is manipulated."""
-        return self.info.output.suspicion(self(images))
+        return self.suspicion_in(self(images))
 
     @property
     def is_secret(self) -> bool:
@@ -205,7 +225,16 @@ class FeatureDetector(Detector):
 
     def extract(self, images: Tensor) -> Tensor:
         """The features of images that may lie on any device, and be of any float type."""
-        return call(self.features, images.to(self.threshold.device), copy=self.kind.needs_code)
+        images = self.resize(images.to(self.threshold.device))
+        return call(self.features, images, copy=self.kind.needs_code)
+
+    def from_features(self, features: Tensor) -> Tensor:
+        """The logits of N×features. A user's head gets them in the shape that it knows."""
+        if self.kind.needs_code and not self.info.protection:
+            with torch.no_grad(), evaluating(self):
+                shape = self.extract(self.info.input.probe()).shape[1:]
+            features = features.reshape(-1, *shape)
+        return self.head(features)
 
     def feature_count(self) -> int:
         """N, the number of features that a key chooses from."""
@@ -219,6 +248,23 @@ class FeatureDetector(Detector):
         features = nn.Sequential(Resample(scale), self.features)
         info = replace(self.info, input_scale=scale)
         return FeatureDetector(features, self.head.layers, info, self.kind)
+
+
+class InDataOrder(LogitModel):
+    """A detector whose logits are in the order of a data set's classes, as its labels are.
+
+    Args:
+        detector: any detector.
+        classes: the data set's `output`.
+    """
+
+    def __init__(self, detector: Detector, classes: OutputSpec) -> None:
+        super().__init__()
+        detector.info.output.columns_for(classes)
+        self.detector, self.classes = detector, classes
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.detector.info.output.aligned(self.detector(images), self.classes)
 
 
 def with_features(detector: Detector) -> FeatureDetector:

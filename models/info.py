@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
+from rdfs.core.errors import require
 from rdfs.core.settings import HiddenWidths, Settings
-from rdfs.core.specs import MANIPULATED, PRISTINE, InputSpec, OutputSpec
+from rdfs.core.specs import MANIPULATED, MAX_CLASSES, PRISTINE, InputSpec, OutputSpec
 
 FORMAT_VERSION = 2
 
@@ -25,6 +26,12 @@ class Protection(Settings):
     k: Annotated[int, Field(ge=1, le=2**20)]
     hidden: HiddenWidths
     votes: Annotated[int, Field(ge=1, le=64)] = 1
+    # The head's column for each of the detector's classes.
+    order: Annotated[tuple[int, ...], Field(min_length=2, max_length=MAX_CLASSES)] = (0, 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(sorted(self.order) == [*range(len(self.order))], "order must name each class once")
 
 
 @dataclass(frozen=True)

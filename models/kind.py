@@ -2,21 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from rdfs.core.compute.devices import exact_evaluation
+from rdfs.core.compute.devices import device_of, exact_evaluation
 from rdfs.core.compute.layout import in_any_layout
 from rdfs.core.errors import ModelError, require
 from rdfs.core.identity import description_of
 from rdfs.core.plugins import first_line_of_docstring
-from rdfs.core.specs import InputSpec
+from rdfs.core.specs import InputSpec, OutputSpec
 from rdfs.models.classical.learner import Learner
 from rdfs.models.detector import Detector, FeatureDetector
 from rdfs.models.info import DetectorInfo
 from rdfs.models.photo.base import PhotoDetector
+from rdfs.models.photo.masks import MaskDetector
+from rdfs.models.photo.resizing import ResizingDetector
 from rdfs.models.photo.tiled import TiledDetector
 from rdfs.models.stored import StoredDetector, WithoutRandomWeights
 
@@ -32,6 +35,9 @@ class Trainer(Protocol):
     def head_only(self, detector: FeatureDetector) -> Detector:
         """Fit the kind's `learner` on the features as they are."""
 
+    def linear_probe(self, detector: FeatureDetector) -> Detector:
+        """Fit one linear layer on the features as they are."""
+
     def batches(self, count: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Up to `count` uint8 training images, as batches of images, targets and scenes."""
 
@@ -43,7 +49,8 @@ class Kind(ABC):
     of rdfs reads the abilities below, and never asks which kind it has.
 
     Attributes:
-        default_patch_size: what the command line trains it on; `None` for whole images.
+        default_patch_size, default_channels: what the command line trains it on. A size of `None`
+            stands for whole images.
         trains_by_gradient: whether it takes a training recipe, and so can be hardened.
         has_true_gradients: whether its gradient on pixels is that of its output.
         can_be_captured: whether a CUDA graph may record it. Such a graph would freeze a Python
@@ -55,6 +62,7 @@ class Kind(ABC):
     """
 
     default_patch_size: int | None = 64
+    default_channels = 1
     trains_by_gradient = True
     has_true_gradients = True
     can_be_captured = False
@@ -88,12 +96,27 @@ class Kind(ABC):
         self, detector: Detector, data: InputSpec, settings: Mapping[str, Any]
     ) -> tuple[Detector, Mapping[str, Any]]:
         """The detector to fit on such data, and those of the user's settings that are left."""
-        require(data.patch_size, "a network takes patches; set their size to 64 or 128")
+        require(data.side, "a network takes patches, or images of one size; set either")
         return detector, settings
+
+    def for_classes(self, detector: Detector, classes: OutputSpec) -> Detector:
+        """The detector to fit on these classes. For another number of them it gets a new head."""
+        if len(classes.classes) == len(detector.info.output.classes):
+            detector.name_classes(classes)
+            return detector
+        built = self.build(replace(detector.info, output=classes))
+        if isinstance(detector, FeatureDetector) and isinstance(built, FeatureDetector):
+            return detector.with_head(built.head.layers.to(device_of(detector)), built.info)
+        return built
 
     def fit(self, detector: Detector, trainer: Trainer) -> Detector:
         """The trained detector. The caller calibrates it afterwards."""
         return trainer.by_gradient_descent(detector)
+
+    def photo_detector_for(self, info: DetectorInfo) -> type[PhotoDetector]:
+        if info.output.per_pixel:
+            return MaskDetector
+        return ResizingDetector if info.input.size else self.photo_detector
 
     def learner(self, info: DetectorInfo, changes: Mapping[str, Any]) -> Learner | None:
         """What fits its keyed heads; `None` for small dense networks."""

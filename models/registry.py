@@ -3,6 +3,7 @@
 from rdfs.core.compute.devices import seeded, with_gradients
 from rdfs.core.errors import look_up, require
 from rdfs.core.plugins import is_reference
+from rdfs.core.settings import build
 from rdfs.core.specs import InputSpec, parse_size
 from rdfs.models.classical.kinds import CLASSICAL
 from rdfs.models.composite import COMPOSITE, COMPOSITE_NAME
@@ -10,6 +11,7 @@ from rdfs.models.detector import Detector
 from rdfs.models.info import DetectorInfo
 from rdfs.models.kind import Kind
 from rdfs.models.networks.architecture import Architecture, Network
+from rdfs.models.networks.backbones import TIMM, TimmNetwork
 from rdfs.models.networks.bcnet import BCnet
 from rdfs.models.networks.bsnet import BSnet
 from rdfs.models.networks.hardnet import HardNet
@@ -31,7 +33,7 @@ PRESETS = {
 
 
 KINDS: dict[str, Kind] = {name: Network(sizes) for name, sizes in ARCHITECTURES.items()}
-KINDS |= CLASSICAL
+KINDS |= CLASSICAL | {TIMM: TimmNetwork()}
 # These two are made of other things, so they are found in files but not created by name.
 STORED_ONLY: dict[str, Kind] = {OWN_NAME: OWN, COMPOSITE_NAME: COMPOSITE}
 
@@ -48,20 +50,29 @@ def register(name: str, kind: Kind) -> None:
     KINDS[name] = kind
 
 
-def default_patch_size(name: str) -> int | None:
-    """What a model of that name is trained on, unless the user says otherwise."""
-    return KINDS.get(name, OWN).default_patch_size
+def kind_named(name: str) -> Kind:
+    """The kind that `create` would make."""
+    if name.startswith(f"{TIMM}:"):
+        return KINDS[TIMM]
+    return OWN if is_reference(name) else look_up("model", name, KINDS)
 
 
 def create(
-    name: str, *, preset: str = "compact", patch_size: int | str | None = 64, seed: int = 0
+    name: str,
+    *,
+    preset: str = "compact",
+    patch_size: int | str | None = 64,
+    size: int | None = None,
+    channels: int = 1,
+    seed: int = 0,
 ) -> Detector:
     """Make an untrained detector.
 
     Args:
-        name: one that `rdfs list` shows, or `"package.module:factory"` for your own network.
+        name: one that `rdfs list` shows, `"timm:NAME"`, or your `"package.module:factory"`.
         preset: `"compact"`, or `"paper"` for the published sizes.
-        patch_size: 64 or 128; or `"whole"` for a classical detector.
+        patch_size: the side of a patch; or `"whole"` for a classical detector.
+        size, channels: as in `rdfs.wrap`.
         seed: fixes its starting weights.
 
     Returns:
@@ -72,10 +83,11 @@ def create(
         1728
     """
     look_up("preset", preset, PRESETS)
-    size = parse_size(patch_size)
+    kind, patch_size = kind_named(name), None if size else parse_size(patch_size)
+    taken = build(InputSpec, {"channels": channels, "patch_size": patch_size, "size": size}, name)
     with seeded(seed), with_gradients():
-        if is_reference(name):
-            return from_factory(name, size)
-        kind = look_up("model", name, KINDS)
-        asked = DetectorInfo(name, preset=preset, input=InputSpec(patch_size=size))
+        if kind is OWN:
+            return from_factory(name, taken)
+        architecture, _, network = name.partition(":")
+        asked = DetectorInfo(architecture, {"name": network} if network else {}, preset, taken)
         return kind.build(kind.describe(asked))

@@ -8,17 +8,16 @@ from rdfs.core.compute.batches import AdaptiveBatches, batch_size_for, concat_pr
 from rdfs.core.compute.devices import device_of, exact_evaluation
 from rdfs.core.compute.inputs import as_pixels
 from rdfs.core.compute.layout import in_any_layout
-from rdfs.core.compute.logits import adapted, call, require_numbers, scores_of
+from rdfs.core.compute.logits import adapted, call, require_numbers
 from rdfs.core.progress import progress
+from rdfs.core.specs import OutputSpec
 from rdfs.imaging.image_list import ImageList, Images
-from rdfs.models.detector import FeatureDetector
+from rdfs.models.detector import Detector, FeatureDetector, InDataOrder
 
 
-def run_batched(
-    module: nn.Module, images: Images | ArrayLike, device: torch.device | None = None
-) -> Tensor:
+def run_batched(module: nn.Module, images: Images | ArrayLike) -> Tensor:
     """The module's outputs for N×C×H×W images, left on the module's device. NaN is refused."""
-    device = device or device_of(module)
+    device = device_of(module)
 
     def outputs_of(batch: Tensor) -> Tensor:
         return in_any_layout(module, lambda: call(module, batch.to(device) / 255, copy=False))
@@ -49,10 +48,31 @@ def score(detector: nn.Module, images: Images | ArrayLike) -> Tensor:
         >>> score(rdfs.load("median"), torch.rand(5, 1, 64, 64)).shape
         torch.Size([5])
     """
-    return scores_of(run_batched(adapted(detector), images).cpu()).float()
+    model = adapted(detector)
+    return model.suspicion_in(run_batched(model, images).cpu()).float()
 
 
-def head_scores(detector: FeatureDetector, features: Tensor) -> Tensor:
+def class_logits(detector: Detector, images: Images, classes: OutputSpec) -> Tensor:
+    """N×classes logits on the CPU, in the order of a data set's classes."""
+    return run_batched(InDataOrder(detector, classes), images).cpu().float()
+
+
+def feature_logits(detector: FeatureDetector, features: Tensor, classes: OutputSpec) -> Tensor:
     """The same from a detector's N×features."""
     with torch.no_grad(), exact_evaluation(detector):
-        return require_numbers(scores_of(detector.head(features)).cpu().float())
+        logits = require_numbers(detector.from_features(features).cpu().float())
+    return detector.info.output.aligned(logits, classes)
+
+
+def features_of(detector: FeatureDetector, images: Images) -> Tensor:
+    """N×features for uint8 patches or whole images."""
+    return run_batched(_Features(detector), images).flatten(1).float()
+
+
+class _Features(nn.Module):
+    def __init__(self, detector: FeatureDetector) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.detector.extract(images)

@@ -72,7 +72,7 @@ class StoredDetector:
         if self.info.input_scale < 1:
             detector = detector.with_input_scale(self.info.input_scale)
         if shape := self.info.protection:
-            head = KeyedHead(shape.k, shape.hidden, shape.votes)
+            head = KeyedHead(shape.k, shape.hidden, shape.votes, shape.order)
             detector = with_features(detector).with_head(head)
         return detector
 

@@ -12,11 +12,13 @@ from .core.keys import Key as Key
 from .core.specs import InputSpec as InputSpec
 from .core.specs import OutputSpec as OutputSpec
 from .data import FacePairDataset as FacePairDataset
+from .data import ImageDataset as ImageDataset
 from .data import PatchDataset as PatchDataset
 from .data import Patches as Patches
 from .defences.feature_selection import protect as protect
 from .defences.others import defend as defend
 from .evaluation.accuracy import evaluate as evaluate
+from .evaluation.attacked_elsewhere import transfer_files as transfer_files
 from .evaluation.detection import detect as detect
 from .evaluation.detection import heatmap as heatmap
 from .evaluation.photo_attacks import attack_photos as attack_photos

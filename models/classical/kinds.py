@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rdfs.core.errors import ModelError, look_up
+from rdfs.core.errors import ModelError, look_up, require
 from rdfs.core.settings import build
-from rdfs.core.specs import InputSpec
+from rdfs.core.specs import InputSpec, OutputSpec
 from rdfs.models.classical.bayes import GaussianBayes
 from rdfs.models.classical.face_pairs import FacePairLayer, FacePairs
 from rdfs.models.classical.family import Family
@@ -70,8 +70,13 @@ class Classical(Kind):
         self, detector: Detector, data: InputSpec, settings: Mapping[str, Any]
     ) -> tuple[Detector, Mapping[str, Any]]:
         info = detector.info
-        taken = replace(info.input, patch_size=data.patch_size)
+        require(data.channels == 1, "a classical detector takes grey images; set colour = false")
+        taken = replace(info.input, patch_size=data.patch_size, size=data.size)
         return self.build(replace(info, input=taken, settings={**info.settings, **settings})), {}
+
+    def for_classes(self, detector: Detector, classes: OutputSpec) -> Detector:
+        classes.require_two_classes("a classical detector")
+        return super().for_classes(detector, classes)
 
     def fit(self, detector: Detector, trainer: Trainer) -> Detector:
         return trainer.head_only(with_features(detector))

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from rdfs.core.compute.logits import two_classes
 from rdfs.core.errors import InputError, require
 from rdfs.core.settings import NonNegativeInt, Settings
 from rdfs.models.heads import scale_from
@@ -131,7 +132,7 @@ def _keep_host_copies(head: FittedHead, *_: object) -> None:
 
 
 class FittedBank(nn.ModuleList):
-    """The heads of several keys: N×features to keys×N logits."""
+    """The heads of several keys: N×features to keys×N×2 logits."""
 
     rows_at_once = 4096
 
@@ -139,7 +140,7 @@ class FittedBank(nn.ModuleList):
         super().__init__(heads)
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.stack([head(features) for head in self])
+        return torch.stack([two_classes(head(features)) for head in self])
 
 
 def _check_shapes(shapes: Mapping[str, str], tensors: Fitted) -> None:

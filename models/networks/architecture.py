@@ -32,8 +32,8 @@ class Architecture(Settings, ABC):
         """The sizes of `preset="paper"`."""
 
     @abstractmethod
-    def extractor(self) -> nn.Module:
-        """Layers from N×1×P×P images in [0, 1] to N×features."""
+    def extractor(self, colours: int) -> nn.Module:
+        """Layers from N×colours×P×P images in [0, 1] to N×features."""
 
     @abstractmethod
     def feature_count(self, patch_size: int) -> int: ...
@@ -53,16 +53,19 @@ class Network(Kind):
 
     def describe(self, info: DetectorInfo) -> DetectorInfo:
         sizes = self.architecture.published() if info.preset == "paper" else self.architecture()
-        return replace(info, settings=asdict(sizes), input=replace(info.input, fixed_size=True))
+        taken = replace(info.input, fixed_size=not info.input.size)
+        return replace(info, settings=asdict(sizes), input=taken)
 
     def build(self, info: DetectorInfo) -> Detector:
-        size = info.patch_size
-        if not (size and info.input.fixed_size):
-            raise UsageError(f"{info.architecture} takes patches; set the patch size to 64 or 128")
+        size = info.input.side
+        if not (size and (info.input.fixed_size or info.input.size)):
+            raise UsageError(f"{info.architecture} takes patches; set their size, such as 64")
         require(size >= _MIN_PATCH, f"a network needs {_MIN_PATCH} pixels a side")
         sizes = build(self.architecture, info.settings, info.architecture)
-        head = dense_head(sizes.feature_count(size), sizes.hidden, sizes.dropout)
-        return FeatureDetector(sizes.extractor(), head, info, self)
+        head = dense_head(
+            sizes.feature_count(size), sizes.hidden, sizes.dropout, len(info.output.classes)
+        )
+        return FeatureDetector(sizes.extractor(info.input.channels), head, info, self)
 
     def restore(self, stored: StoredDetector) -> Detector:
         detector = super().restore(stored)

@@ -25,8 +25,8 @@ class BCnet(Architecture):
     def published(cls) -> Self:
         return cls(dropout=0.5, width=32)
 
-    def extractor(self) -> nn.Module:
-        layers: list[nn.Module] = [PixelConv(self.width, 3), nn.ReLU(inplace=True)]
+    def extractor(self, colours: int) -> nn.Module:
+        layers: list[nn.Module] = [PixelConv(self.width, 3, colours=colours), nn.ReLU(inplace=True)]
         for depth in range(2, 9):
             channels = depth * self.width
             convolution = nn.Conv2d(channels - self.width, channels, 3)

@@ -17,10 +17,10 @@ class BSnet(Architecture):
     def published(cls) -> Self:
         return cls(hidden=(4096, 4096), dropout=0.5)
 
-    def extractor(self) -> nn.Module:
+    def extractor(self, colours: int) -> nn.Module:
         # ReLU commutes with max-pooling, and after it has a quarter of the work.
         return nn.Sequential(
-            ConstrainedConv(12, 5),
+            ConstrainedConv(12, 5, colours),
             nn.Conv2d(12, 64, 7, stride=2, padding=3),
             nn.MaxPool2d(3, stride=2),
             nn.ReLU(),
@@ -33,4 +33,5 @@ class BSnet(Architecture):
         )
 
     def feature_count(self, patch_size: int) -> int:
-        return 48 * (patch_size // 8 - 2) ** 2
+        side = (patch_size - 3) // 2  # After the constrained and the strided convolution.
+        return 48 * (((side - 1) // 2 - 1) // 2) ** 2

@@ -38,11 +38,11 @@ class HardNet(Architecture):
     def published(cls) -> Self:
         return cls()
 
-    def extractor(self) -> nn.Module:
+    def extractor(self, colours: int) -> nn.Module:
         channels = 2 * self.width
-        first = PixelConv(channels, 4, stride=2, bias=False)
+        first = PixelConv(channels, 4, stride=2, bias=False, colours=colours)
         # Two filters start as the brightness, one for each sign.
-        first.weight.data[0], first.weight.data[1] = 1 / 8, -1 / 8
+        first.weight.data[0], first.weight.data[1] = 1 / 8 / colours, -1 / 8 / colours
         layers: list[nn.Module] = [first, nn.ReLU(inplace=True)]
         plan = ((3 * self.width, 3, 2), (4 * self.width, 3, 1), (self.features, 1, 1))
         for width, size, stride in plan:

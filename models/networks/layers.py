@@ -19,16 +19,23 @@ class PixelConv(nn.Conv2d):
     uses_fast_layout = True
 
     def __init__(
-        self, filters: int, size: int, *, stride: int = 1, padding: int = 0, bias: bool = True
+        self,
+        filters: int,
+        size: int,
+        *,
+        stride: int = 1,
+        padding: int = 0,
+        bias: bool = True,
+        colours: int = 1,
     ) -> None:
-        super().__init__(1, filters, size, stride, padding, bias=bias)
+        super().__init__(colours, filters, size, stride, padding, bias=bias)
 
     def reset_parameters(self) -> None:
         # Computing on the meta device imports torch's compiler, which takes a second.
         if self.weight.is_meta:
             return
         with torch.no_grad():
-            self.weight.normal_(std=0.5 / self.kernel_size[0])
+            self.weight.normal_(std=0.5 / self.kernel_size[0] / self.in_channels**0.5)
             self.weight -= self.weight.mean(dim=(2, 3), keepdim=True)
             if self.bias is not None:
                 self.bias.zero_()
@@ -60,11 +67,11 @@ class ConstrainedConv(PixelConv):
     that sum nears zero.
     """
 
-    def __init__(self, filters: int, size: int) -> None:
-        super().__init__(filters, size, bias=False)
+    def __init__(self, filters: int, size: int, colours: int = 1) -> None:
+        super().__init__(filters, size, bias=False, colours=colours)
 
     def filters(self) -> Tensor:
-        taps = self.weight.flatten(1)
+        taps = self.weight.flatten(0, 1).flatten(1)  # Each colour has the constraint.
         centre = taps.shape[1] // 2
         around = torch.cat([taps[:, :centre], taps[:, centre + 1 :]], dim=1)
         around = around - around.mean(dim=1, keepdim=True) + 1 / around.shape[1]
@@ -94,10 +101,12 @@ def channel_means(maps: Tensor) -> Tensor:
     return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))
 
 
-def dense_head(features: int, hidden: Sequence[int], dropout: float = 0) -> nn.Sequential:
-    """Fully connected layers that end in two logits."""
+def dense_head(
+    features: int, hidden: Sequence[int], dropout: float = 0, classes: int = 2
+) -> nn.Sequential:
+    """Fully connected layers that end in a logit for each class."""
     layers: list[nn.Module] = []
     for width in hidden:
         layers += [nn.Linear(features, width), nn.ReLU(), nn.Dropout(dropout)]
         features = width
-    return nn.Sequential(*layers, nn.Linear(features, 2))
+    return nn.Sequential(*layers, nn.Linear(features, classes))

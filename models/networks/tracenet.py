@@ -31,11 +31,13 @@ class Residuals(PixelConv):
     differences: Tensor
     unsigned: Tensor
 
-    def __init__(self) -> None:
-        super().__init__(_LEARNT, 3, bias=False)
-        self.weight.data[0] = 1 / 18  # One filter starts as the brightness.
-        differences = torch.zeros(len(_DIFFERENCES), 1, 3, 3)
-        for taps, (neighbour, gain) in zip(differences[:, 0], _DIFFERENCES, strict=True):
+    def __init__(self, colours: int = 1) -> None:
+        super().__init__(_LEARNT, 3, bias=False, colours=colours)
+        self.weight.data[0] = 1 / 18 / colours  # One filter starts as the brightness.
+        differences = torch.zeros(len(_DIFFERENCES), colours, 3, 3)
+        for number, (neighbour, gain) in enumerate(_DIFFERENCES):
+            # In colour, they take the channels in turn. A mean of the three would lose the zeros.
+            taps = differences[number, number % colours]
             taps[neighbour], taps[1, 1] = gain, -gain
         unsigned = [float(channel in _UNSIGNED) for channel in range(_LEARNT + len(differences))]
         self.register_buffer("differences", differences)
@@ -86,8 +88,8 @@ class TraceNet(Architecture):
     def published(cls) -> Self:
         return cls()
 
-    def extractor(self) -> nn.Module:
-        layers: list[nn.Module] = [Residuals()]
+    def extractor(self, colours: int) -> nn.Module:
+        layers: list[nn.Module] = [Residuals(colours)]
         channels = _LEARNT + len(_DIFFERENCES)
         plan = [
             (n * self.width, 3, stride) for n, stride in ((2, 2), (2, 1), (3, 2), (3, 1), (6, 2))

@@ -1,4 +1,4 @@
-"""VGG-16 (Simonyan and Zisserman, 2015), built by torchvision, with a grey first layer."""
+"""VGG-16 (Simonyan and Zisserman, 2015), built by torchvision, with our own first layer."""
 
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -21,7 +21,7 @@ class VGG(Architecture):
     def published(cls) -> Self:
         return cls(hidden=(4096, 4096), dropout=0.5, width=64, batch_norm=False)
 
-    def extractor(self) -> nn.Module:
+    def extractor(self, colours: int) -> nn.Module:
         from torchvision.models.vgg import cfgs, make_layers
 
         plan = [step if step == "M" else step * self.width // 64 for step in cfgs["D"]]
@@ -30,7 +30,7 @@ class VGG(Architecture):
             for layer in layers:
                 if isinstance(layer, nn.Conv2d):
                     nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
-        layers[0] = PixelConv(self.width, 3, padding=1)
+        layers[0] = PixelConv(self.width, 3, padding=1, colours=colours)
         return layers.append(nn.Flatten())
 
     def feature_count(self, patch_size: int) -> int:

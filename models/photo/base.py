@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rdfs.core.compute.inputs import as_pixels
+from rdfs.core.compute.inputs import as_pixels, grey_of
 from rdfs.core.compute.logits import LogitModel, two_classes
 from rdfs.core.errors import UsageError, require
-from rdfs.imaging.image_list import Images
-from rdfs.imaging.images import Pixels
+from rdfs.core.specs import CLASS_NAMES, MANIPULATED
+from rdfs.imaging.image_list import Images, as_stack
+from rdfs.imaging.images import Pixels, with_channels
 from rdfs.models.detector import Detector
 from rdfs.models.info import PhotoThresholds
+from rdfs.models.photo.heatmap import MAX_VOTE
 
 # Face boxes, each as x, y, width and height; or `None` if they are not known.
 Faces = Sequence[Sequence[float] | str] | None
@@ -43,6 +45,19 @@ class Detection:
             votes += f", {self.flagged:.0%} of {self.patches} patches flagged"
         details = filter(None, (self.reason, votes if self.patches else None))
         return f"{self.verdict} ({'; '.join(details)})"
+
+
+@dataclass(frozen=True)
+class ClassDetection(Detection):
+    """A verdict among many classes. With no pristine one, the verdict is the class itself."""
+
+    likeliest: str = ""
+
+    def __str__(self) -> str:
+        if self.verdict == self.likeliest and math.isnan(self.score):
+            return self.verdict
+        named = f": {self.likeliest}" if self.verdict == CLASS_NAMES[MANIPULATED] else ""
+        return super().__str__().replace(" (", f"{named} (", 1)
 
 
 class Examination(NamedTuple):
@@ -91,13 +106,16 @@ class PhotoDetector(LogitModel):
 
     def __new__(cls, detector: nn.Module | None = None) -> "PhotoDetector":
         if cls is PhotoDetector and detector is not None:
-            cls = _as_detector(detector).kind.photo_detector
+            found = _as_detector(detector)
+            cls = found.kind.photo_detector_for(found.info)
         return super().__new__(cls)
 
     def __init__(self, detector: nn.Module) -> None:
         super().__init__()
         self.detector = _as_detector(detector)
         self.training = self.detector.training
+        self.input, self.output = self.detector.info.input, self.detector.info.output
+        self.reads_colour = self.reads_colour or self.input.channels == 3
 
     @property
     def thresholds(self) -> PhotoThresholds:
@@ -134,13 +152,34 @@ class PhotoDetector(LogitModel):
         )
         return two_classes(torch.stack([self.photo_score(photo) for photo in photos]))
 
+    def as_input(self, photo: Pixels) -> Pixels:
+        """A uint8 photo with the detector's channels."""
+        return with_channels(photo, self.input.channels)
+
+    def as_float_input(self, photo: Tensor) -> Tensor:
+        """The same for a float C×H×W photo, with gradients."""
+        return grey_of(photo[None])[0] if self.input.channels == 1 else photo.expand(3, -1, -1)
+
+    def with_class(self, detection: Detection, logits: Tensor) -> Detection:
+        """Adds the class that its voters' N×classes logits favour, where a verdict says less."""
+        output = self.output
+        if not len(logits) or (len(output.classes) == 2 and output.pristine is not None):
+            return detection
+        evidence = logits.log_softmax(dim=1).clamp(min=-MAX_VOTE).mean(dim=0)
+        if detection.verdict == CLASS_NAMES[MANIPULATED] and output.pristine is not None:
+            evidence[output.pristine] = -torch.inf
+        name = output.classes[int(evidence.argmax())]
+        if output.pristine is None and not detection.reason:
+            detection = replace(detection, verdict=name)
+        return ClassDetection(**vars(detection), likeliest=name)
+
     def require_no_faces(self, faces: object) -> None:
         require(faces is None or self.takes_faces, "face boxes are for an illuminant-knn detector")
 
 
 def as_photo(photo: Tensor) -> Pixels:
     """A float C×H×W photo as a file would hold it: uint8 H×W or H×W×3."""
-    return as_pixels(photo[None])[0].permute(1, 2, 0).squeeze(2).contiguous().cpu().numpy()
+    return as_stack(as_pixels(photo[None]))[0]
 
 
 def _as_detector(module: nn.Module) -> Detector:

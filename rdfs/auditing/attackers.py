@@ -38,7 +38,7 @@ class Attacker:
 
 
 def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) -> Iterator[Attacker]:
-    """Those who apply to this detector, against patches of class `label`."""
+    """Those who apply, against patches of the reference class (0) or of the others (1)."""
     detector, sign = surrogates.detector, 2 * label - 1
     secret, members = detector.info.has_secret, detector.parts()
 
@@ -60,7 +60,7 @@ def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) ->
         method = "attacks this very detector"
         if secret:
             method += ". He is a control, and no part of the worst case"
-        yield along(KEY_HOLDER if secret else WHITE_BOX, method, detector.suspicion)
+        yield along(KEY_HOLDER if secret else WHITE_BOX, method, surrogates.scorer_of(detector))
     yield along(TRANSFER, "attacks other networks", surrogates.other_networks(sign))
     method = "only adds noise, sharpens, blurs or compresses"
     files = partial(_post_process, surrogates.seed)

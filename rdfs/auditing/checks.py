@@ -17,6 +17,8 @@ from rdfs.imaging.tiling import evenly_spaced
 from rdfs.report.rows import Row
 
 _PIXELS = 16
+# A larger image has only a sample of its pixels probed: what so many values in all allow.
+_ALL_PROBED_UP_TO, _PROBED_VALUES = 128 * 128, 2**27
 
 # A difference of at most this share of the patches, or of one patch, is put down to chance.
 _TOLERANCE = 0.03
@@ -81,7 +83,7 @@ def check_gradients(
     survivors = curves.patches[rows[evenly_spaced(len(rows), _GRADIENTS_CHECKED)]]
     misled = torch.zeros(len(survivors), dtype=torch.bool)
     if len(survivors):
-        victim = try_out(curves.detector, survivors.images, gradients=False)
+        victim = try_out(curves.judge, survivors.images, gradients=False)
         misled = agreement(victim, survivors.images, survivors.labels) < _AGREEMENT_AT_START
         (attacker,) = (known for known in attackers if known.name in (KEY_HOLDER, WHITE_BOX))
         for files in attacker.files(survivors.images, psnr, settings.steps)[:1]:
@@ -105,8 +107,10 @@ def _black_box(curves: Curves, survivors: Tensor, psnr: float, limit: int) -> Te
     rows = survivors.nonzero()[:, 0]
     rows = rows[evenly_spaced(len(rows), limit)]
     some, fooled = curves.patches[rows], torch.zeros_like(survivors)
-    attack = create("blackbox", psnr=psnr, rounds=1, largest_share=1.0)
-    fooled[rows] = attack(curves.detector, some.images, some.labels).success
+    values = some.images.shape[1:].numel()
+    limits = {"queries": _PROBED_VALUES // values} if values > _ALL_PROBED_UP_TO else {}
+    attack = create("blackbox", psnr=psnr, rounds=1, largest_share=1.0, **limits)
+    fooled[rows] = attack(curves.judge, some.images, some.labels).success
     return fooled
 
 

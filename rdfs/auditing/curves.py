@@ -1,10 +1,13 @@
 """Runs the attackers at every budget, and keeps which patches withstood each."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rdfs.auditing.attackers import KEY_HOLDER, Attacker
 from rdfs.core.compute.devices import device_of, seeded
@@ -29,10 +32,14 @@ class Curves:
     random detector is right where most of its answers are.
 
     Attributes:
+        patches: their labels are 0 for the reference class, and 1 for the others.
+        judge: the detector as a model of those two classes.
         withstood: by attacker and PSNR, a mask of the patches that the detector still gets right.
     """
 
     detector: Detector
+    judge: nn.Module
+    reference: int
     patches: Patches
     budgets: list[float]
     is_random: bool
@@ -48,7 +55,7 @@ class Curves:
     def _right(self, images: Tensor, patches: Patches) -> Tensor:
         with seeded(0, device_of(self.detector)):
             repeats = range(_RANDOM_SCORES if self.is_random else 1)
-            scores = torch.stack([score(self.detector, images) for _ in repeats])
+            scores = torch.stack([score(self.judge, images) for _ in repeats])
         return is_right(scores.median(dim=0).values, patches.labels)
 
     def run(self, attacker: Attacker, steps: int) -> None:
@@ -62,7 +69,7 @@ class Curves:
         if not self.finished:
             return self._attack(attacker, psnr, steps, among)
         path = self.finished.path(
-            "survivors", attacker.name, psnr, steps, among, self.patches.labels
+            "survivors", attacker.name, psnr, steps, among, self.patches.labels, self.reference
         )
         compute = partial(self._attack, attacker, psnr, steps, among)
         return self.finished.tensors(path, "", lambda: {"": compute()})[""]
@@ -83,10 +90,17 @@ class Curves:
         ]
         return torch.stack([self.clean, *outcomes]).all(dim=0)
 
-    def rows(self) -> list[Row]:
-        curves = self.withstood | {WORST: {psnr: self.worst(psnr) for psnr in self.budgets}}
-        return [
-            {"attacker": name, "psnr": psnr, "right": asdict(rate(right, self.patches.scenes))}
-            for name, curve in curves.items()
-            for psnr, right in [(None, self.clean), *curve.items()]
-        ]
+
+def curve_rows(parts: Sequence[Curves]) -> list[Row]:
+    """The rates over the patches of all these. Where an attacker did not try, they withstood."""
+    curves: dict[str, dict[float, list[Tensor]]] = defaultdict(dict)
+    for name, curve in (item for part in parts for item in part.withstood.items()):
+        for psnr in curve:
+            curves[name][psnr] = [p.withstood.get(name, {}).get(psnr, p.clean) for p in parts]
+    curves[WORST] = {psnr: [part.worst(psnr) for part in parts] for psnr in parts[0].budgets}
+    scenes = np.concatenate([part.patches.scenes for part in parts])
+    return [
+        {"attacker": name, "psnr": psnr, "right": asdict(rate(torch.cat(right), scenes))}
+        for name, curve in curves.items()
+        for psnr, right in [(None, [part.clean for part in parts]), *curve.items()]
+    ]

@@ -1,7 +1,7 @@
 """Runs an audit, and says in short what it found."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from torch import nn
 from rdfs.attacks.victim import try_out
 from rdfs.auditing.attackers import attackers_of
 from rdfs.auditing.checks import check_gradients, run_checks
-from rdfs.auditing.curves import WORST, Curves
-from rdfs.auditing.settings import audit_settings
+from rdfs.auditing.curves import WORST, Curves, curve_rows
+from rdfs.auditing.scorers import ScorerModel
+from rdfs.auditing.settings import AuditSettings, audit_settings
 from rdfs.auditing.surrogates import Surrogates
 from rdfs.core.compute.devices import (
     DeviceLike,
@@ -28,14 +29,15 @@ from rdfs.core.disk.outputs import reserved
 from rdfs.core.disk.result_cache import ResultCache
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.errors import NoGradientError, require
+from rdfs.core.goals import FRAME, HIDE, UNTARGETED, Goal
 from rdfs.core.progress import log, one_job
-from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
 from rdfs.data import Dataset, Patches
 from rdfs.evaluation.accuracy import unseen_test_patches
 from rdfs.imaging.tasks import GIVEN
-from rdfs.metrics.classification import summarise
-from rdfs.models import Detector, wrap
-from rdfs.models.scoring import score
+from rdfs.metrics.classification import summarise_logits
+from rdfs.models import Detector
+from rdfs.models.own import as_detector
+from rdfs.models.scoring import class_logits
 from rdfs.report.audit import AUDIT_FILES, check_audit_folder, write_audit
 from rdfs.report.rows import Row, where
 from rdfs.training.calibration import set_false_alarms
@@ -72,21 +74,24 @@ def audit(
         What results.json holds. Its `summary` gives the finding in two sentences.
     """
     settings, target = audit_settings(quick, changes), pick_device(device)
-    require(data.patch_size, "an audit works on patches; set their size to 64 or 128")
+    require(data.input.side, "an audit works on patches, or images of one size; set either")
+    _goals(settings, data)
     if out is not None:
         check_audit_folder(Path(out), data.files, force=force)
     data.require_parts("validation", "test")
 
     def own_copy(model: nn.Module) -> Detector:
         with with_gradients():
-            copied = copy.deepcopy(wrap(model, patch_size=data.patch_size))
+            copied = copy.deepcopy(as_detector(model, data.input, data.output))
         copied.info.input.require_accepts(data.input)
+        copied.info.output.columns_for(data.output)
         return copied.to(target).eval().requires_grad_(False)
 
     audited = own_copy(detector)
     test = unseen_test_patches([audited], data)
-    with seeded(seed, target):
-        set_false_alarms(audited, data.validation, settings.false_alarms)
+    if data.output.pristine is not None:
+        with seeded(seed, target):
+            set_false_alarms(audited, data.validation, settings.false_alarms)
     known = (own_copy(original) if original else None, [*map(own_copy, sources)])
     surrogates = Surrogates(audited, data, settings, seed, *known)
     if out is None:
@@ -113,22 +118,29 @@ def _measure(
     tables: dict[str, list[Row]] = {"curves": [], "checks": []}
     methods: dict[str, str] = {}
     budgets = sorted(set(settings.budgets), reverse=True)
-    for (direction, label), count in zip(
-        DIRECTIONS.items(), (settings.patches, settings.framed), strict=True
-    ):
-        if count:
-            curves = Curves(audited, test.of_class(label, count), budgets, is_random, finished)
+    for goal in _goals(settings, data):
+        count = settings.framed if goal.name == FRAME else settings.patches
+        parts: list[Curves] = []
+        for reference, patches in _by_reference(
+            goal, test.spread(goal.applies_to(test.labels), count)
+        ):
+            surrogates.reference, label = reference, int(patches.labels[0])
+            judge = ScorerModel(surrogates.scorer_of(audited), audited)
+            curves = Curves(audited, judge, reference, patches, budgets, is_random, finished)
             attackers = list(attackers_of(surrogates, label, differentiable=differentiable))
             for attacker in attackers:
-                log.info("%s: %s", direction, attacker.name)
+                log.info("%s: %s", goal.name, attacker.name)
                 curves.run(attacker, settings.steps)
-            if label:
+            if not tables["checks"]:
                 tables["checks"] += run_checks(curves, attackers, settings)
-            tables["checks"] += check_gradients(curves, attackers, settings, CLASS_NAMES[label])
+            kinds = {HIDE: "manipulated", FRAME: "pristine", UNTARGETED: data.classes[reference]}
+            kind = kinds.get(goal.name, goal.name)
+            tables["checks"] += check_gradients(curves, attackers, settings, kind)
             methods |= curves.methods
-            tables["curves"] += [{"direction": direction} | row for row in curves.rows()]
-
-    task = data.task.manipulation.name
+            parts.append(curves)
+        if parts:
+            tables["curves"] += [{"direction": goal.name} | row for row in curve_rows(parts)]
+    task = data.task.name
     about = {
         "task": GIVEN if task == "none" else task,
         "images": data.name,
@@ -138,13 +150,30 @@ def _measure(
         **describe_run(device_of(audited)),
     }
     with seeded(surrogates.seed, device_of(audited)):
-        clean = asdict(summarise(score(audited, test.images), test.labels, test.scenes))
+        logits = class_logits(audited, test.images, data.output)
+    clean = asdict(summarise_logits(logits, test.labels, test.scenes, data.output))
     return {
         "summary": _summary(about, clean, tables),
         "about": about,
         "clean": clean,
         **tables,
     }, methods
+
+
+def _goals(settings: AuditSettings, data: Dataset) -> list[Goal]:
+    usual = (UNTARGETED,) if data.output.pristine is None else (HIDE, FRAME)
+    directions = dict.fromkeys(settings.direction or usual)
+    require(settings.framed or {*directions} != {FRAME}, "to frame, set framed above 0")
+    return [Goal.parse(direction, data.output) for direction in directions]
+
+
+def _by_reference(goal: Goal, patches: Patches) -> Iterator[tuple[int, Patches]]:
+    """The goal as problems of two classes: to reach one class, or to leave each patch's own."""
+    if goal.target is not None:
+        yield goal.target, patches.against(goal.target)
+    else:
+        for label in patches.labels.unique().tolist():
+            yield label, patches[patches.labels == label].against(label)
 
 
 def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:
@@ -156,7 +185,8 @@ def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:
 
 
 def _summary(about: Row, clean: Row, tables: dict[str, list[Row]]) -> str:
-    before, *rows = where(tables["curves"], direction="hide", attacker=WORST)
+    direction = tables["curves"][0]["direction"]
+    before, *rows = where(tables["curves"], direction=direction, attacker=WORST)
     attacked = [(row["psnr"], row["right"]["value"]) for row in rows]
     held = [(psnr, share) for psnr, share in attacked if share >= 0.5]
     lost = attacked[len(held) :]
@@ -168,8 +198,15 @@ def _summary(about: Row, clean: Row, tables: dict[str, list[Row]]) -> str:
         f"{_percent(clean['detection']['value'])} of {clean['detection']['count']} manipulated "
         f"patches with no attack. Of the {before['right']['count']} that were attacked, it caught "
         f"{_percent(before['right']['value'])} before; against {who}, it catches "
-        + " but only ".join(parts)
     )
+    if direction != HIDE:
+        text = (
+            f"With no attack, this detector's balanced accuracy is "
+            f"{_percent(clean['accuracy']['value'])}. "
+            f"Of the {before['right']['count']} patches that were attacked ({direction}), "
+            f"{_percent(before['right']['value'])} held before; against {who}, it holds "
+        )
+    text += " but only ".join(parts)
     text += ", a change that nobody can see." if lost and lost[0][0] >= 45 else "."
     if not all(row["passed"] for row in tables["checks"]):
         text += " A check for weak attacks failed, so the true figures may be lower."

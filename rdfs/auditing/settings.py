@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from rdfs.core.goals import check_direction
 from rdfs.core.settings import (
     LISTED,
     Decibels,
@@ -23,6 +24,8 @@ class AuditSettings(Settings):
 
     Attributes:
         patches, framed: how many manipulated and pristine patches are attacked.
+        direction: one or several, as in `rdfs.transfer`. The default is to hide and to frame; or
+            with no pristine class, untargeted. Any but framing attacks `patches` patches.
         budgets: the attacker's budgets, as PSNR in dB.
         steps: gradients for each patch, attacker and budget.
         keys: how many keys of his own an informed attacker tries.
@@ -40,6 +43,7 @@ class AuditSettings(Settings):
     networks: PositiveInt = 3
     probed: NonNegativeInt = 8
     longer: NonNegativeInt = 10
+    direction: Annotated[tuple[Annotated[str, AfterValidator(check_direction)], ...], LISTED] = ()
 
 
 _QUICK = {"framed": 40, "steps": 15, "keys": 16, "networks": 2, "probed": 2, "longer": 0}

@@ -14,11 +14,12 @@ from rdfs.core.compute.devices import device_of, seeded
 from rdfs.core.compute.distributed import alone
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.progress import log
+from rdfs.core.specs import PRISTINE, lead_over, with_threshold
 from rdfs.data import Dataset
 from rdfs.imaging.tasks import covers
 from rdfs.metrics.classification import threshold_for
 from rdfs.models import Detector
-from rdfs.models.detector import FeatureDetector, Scorer, with_features
+from rdfs.models.detector import FeatureDetector, InDataOrder, Scorer, with_features
 from rdfs.models.heads import score_heads
 from rdfs.models.loading import load
 from rdfs.models.scoring import run_batched, score
@@ -29,7 +30,8 @@ from rdfs.training.recipes import AnyHeadRecipe, head_recipe
 
 _REFERENCES = 256
 _MAX_CACHED = 20_000
-_SUBSTITUTE_PATCHES = 32_000
+# A substitute trains on so many patches; on fewer of those that have more than so many values.
+_SUBSTITUTE_PATCHES, _SUBSTITUTE_VALUES = 32_000, 128 * 128
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Surrogates:
 
     Attributes:
         original, sources: those that the user supplied. The others are found or fitted.
+        reference: the class that scorers are made for. They give the best other class's lead.
     """
 
     detector: Detector
@@ -46,18 +49,23 @@ class Surrogates:
     seed: int
     original: Detector | None
     sources: list[Detector]
+    reference: int = PRISTINE
     _cached: dict[int, CachedFeatures] = field(default_factory=dict)
     _banks: dict[int, nn.Module] = field(default_factory=dict)
     _originals: dict[int, FeatureDetector] = field(default_factory=dict)
 
+    def scorer_of(self, detector: Detector) -> Scorer:
+        model, reference = InDataOrder(detector, self.data.output), self.reference
+        return lambda images: lead_over(model(images), reference)
+
     def unprotected(self) -> Scorer:
         """The detector as it would be without its keys, or without its defence."""
         if self.original:
-            return self.original.suspicion
+            return self.scorer_of(self.original)
         if not self.detector.info.has_secret:
-            return self.detector.parts()[0].suspicion
+            return self.scorer_of(self.detector.parts()[0])
         return self.detector.without_secrets(
-            lambda part: self._before_keying(with_features(part)).suspicion,
+            lambda part: self.scorer_of(self._before_keying(with_features(part))),
             partial(pessimistic, sign=1),
         )
 
@@ -69,11 +77,13 @@ class Surrogates:
 
     def feature_distance(self, label: int) -> Scorer:
         """How far the features lie from the nearest of some clear examples of class `label`."""
-        examples = self.data.validation.of_class(label, 2 * _REFERENCES).images
+        examples = (
+            self.data.validation.against(self.reference).of_class(label, 2 * _REFERENCES).images
+        )
         scores = (2 * label - 1) * self.scores(self._public, examples)
         with seeded(self.seed, device_of(self.detector)):
             features = run_batched(self.features, examples)
-        deviation = features.std(dim=0).nan_to_num(1)
+        deviation = features.std(dim=0) if len(features) > 1 else torch.ones_like(features[0])
         scale = deviation + deviation.mean() + 1e-12
         references = (features / scale)[(scores >= scores.median()).to(features.device)]
 
@@ -87,7 +97,7 @@ class Surrogates:
         return distance
 
     def other_networks(self, sign: int) -> Scorer:
-        members = [source.suspicion for source in self._sources]
+        members = [self.scorer_of(source) for source in self._sources]
         return lambda images: pessimistic(torch.stack([member(images) for member in members]), sign)
 
     def scores(self, scorer: Scorer, images: Tensor) -> Tensor:
@@ -98,9 +108,11 @@ class Surrogates:
     def features(self) -> JoinedFeatures:
         return JoinedFeatures(self.detector)
 
-    @cached_property
+    @property
     def _public(self) -> Scorer:
-        return self.unprotected() if self.detector.info.has_secret else self.detector.suspicion
+        return (
+            self.unprotected() if self.detector.info.has_secret else self.scorer_of(self.detector)
+        )
 
     @cached_property
     def _sources(self) -> list[Detector]:
@@ -114,8 +126,11 @@ class Surrogates:
         if not found:
             log.info("training a substitute network to transfer from")
             options: dict[str, Any] = {"seed": self.seed, "device": device_of(self.detector)}
+            share = min(1, _SUBSTITUTE_VALUES / self.data.input.values)
             with alone():
-                found = [train("bsnet", self.data, patches=_SUBSTITUTE_PATCHES, **options)]
+                found = [
+                    train("bsnet", self.data, patches=int(share * _SUBSTITUTE_PATCHES), **options)
+                ]
         return [network.requires_grad_(False) for network in found]
 
     @cached_property
@@ -137,7 +152,10 @@ class Surrogates:
             ):
                 return with_features(known)
         cached, recipe = self._features(protected, protected), _recipe_of(protected)
-        return protected.with_head(only_head(fit_full_head(cached, recipe, self.seed))).eval()
+        order = protected.info.output.order_in(self.data.output)
+        return protected.with_head(
+            only_head(fit_full_head(cached, recipe, self.seed), order)
+        ).eval()
 
     def _guessed(self, protected: FeatureDetector, sign: int) -> Scorer:
         assert protected.info.protection
@@ -148,11 +166,17 @@ class Surrogates:
             recipe = _recipe_of(protected)
             self._banks[id(protected)] = fit_attacker_heads(cached, count, k, recipe, self.seed)
         bank = self._banks[id(protected)]
-        pristine = score_heads(bank, cached.validation[cached.validation_labels == 0])
-        thresholds = threshold_for(pristine, self.settings.false_alarms)[:, None]
-        return lambda images: pessimistic(
-            bank(protected.extract(images).float()) - thresholds, sign
-        )
+        thresholds: Tensor | float = 0
+        if self.data.output.pristine is not None:
+            pristine = score_heads(bank, cached.validation[cached.validation_labels == PRISTINE])
+            thresholds = threshold_for(pristine, self.settings.false_alarms)[:, None]
+        reference = self.reference
+
+        def scorer(images: Tensor) -> Tensor:
+            logits = with_threshold(bank(protected.extract(images).float()), thresholds)
+            return pessimistic(lead_over(logits, reference), sign)
+
+        return scorer
 
     def _features(self, protected: FeatureDetector, attacked: FeatureDetector) -> CachedFeatures:
         """A hardened head is fitted on the scores of `attacked`, under attack.
@@ -177,7 +201,7 @@ def _recipe_of(protected: FeatureDetector) -> AnyHeadRecipe:
 
 def pretrained_for(data: Dataset, device: torch.device) -> list[Detector]:
     """Those of the same task. A hardened one comes first, as its attacks transfer best."""
-    task, cards = data.task.manipulation.name, checkpoints.cards()
+    task, cards = data.task.name, checkpoints.cards()
     names = [n for n, card in cards.items() if card["task"] == task or covers(card["task"], task)]
     names.sort(key=lambda name: ("hardened" not in name, cards[name]["task"] != task))
     found = [load(name, device=device) for name in names]

@@ -12,6 +12,7 @@ from rdfs.cli.data_options import DataOptions, with_data_options
 from rdfs.cli.files import load_detectors
 from rdfs.cli.options import parse_settings
 from rdfs.cli.output import show, table
+from rdfs.core.errors import UsageError
 
 AttackName = Annotated[str, Option("--attack", help="An attack's name; see rdfs list.")]
 Margin = Annotated[float, Option(help="The logit difference by which the detector must err.")]
@@ -61,14 +62,22 @@ def attack(
 
 @with_data_options
 def transfer(
-    source: Annotated[list[str], Option(help="The detector to attack; repeat for an ensemble.")],
     target: Annotated[list[str], Option(help="A detector to try the results on; repeatable.")],
     given: DataOptions,
+    source: Annotated[
+        list[str] | None, Option(help="The detector to attack; repeat for an ensemble.")
+    ] = None,
+    originals: Annotated[
+        Path | None, Option(help="In place of IMAGES and --source: the originals of --attacked.")
+    ] = None,
+    attacked: Annotated[Path | None, Option(help="Images that another tool has attacked.")] = None,
     name: AttackName = "integer",
     margin: Margin = 0,
     psnr: Psnr = None,
     linf: Linf = None,
-    direction: Direction = "hide",
+    direction: Annotated[
+        str | None, Option(help="hide, frame, untargeted or to:CLASS. Default: hide.")
+    ] = None,
     patches: Annotated[int, Option(min=1, help="How many patches to attack.")] = 500,
     settings: options.Settings = None,
     model: options.OwnModel = None,
@@ -77,6 +86,12 @@ def transfer(
     json: options.Json = False,
 ) -> int:
     """Attack one detector, and count how often others are fooled too."""
+    if originals and attacked and not (source or given["images"]):
+        return _transfer_files(
+            originals, attacked, load_detectors(target, model, device), direction, json
+        )
+    if not source or originals or attacked:
+        raise UsageError("give IMAGES and --source, or else --originals and --attacked")
     from rdfs.data.datasets import TEST_ONLY, dataset_like
 
     changes = parse_settings(settings, margin=margin, psnr=psnr, linf=linf, seed=seed)
@@ -106,3 +121,17 @@ def transfer(
     text = table([("detector", "fooled [95% interval]", "patches", "images"), *rows])
     show(asdict(result), f"{text}\nmedian PSNR {result.median_psnr:.1f} dB", json)
     return int(bool(data.skipped.unreadable))
+
+
+def _transfer_files(
+    originals: Path,
+    attacked: Path,
+    targets: "dict[str, rdfs.Detector]",
+    direction: str | None,
+    json: bool,
+) -> int:
+    result = rdfs.transfer_files(originals, attacked, targets, direction=direction or "hide")
+    rows = [(label, rate, rate.count) for label, rate in result.targets.items()]
+    text = table([("detector", "fooled [95% interval]", "images"), *rows])
+    show(asdict(result), f"{text}\nmedian PSNR {result.median_psnr:.1f} dB", json)
+    return int(any("error" in row for row in result.files))

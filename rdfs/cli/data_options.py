@@ -14,7 +14,10 @@ from rdfs.cli.options import Faces
 class DataOptions(TypedDict):
     images: Annotated[
         Path | None,
-        Argument(metavar="[IMAGES]", help="A folder of pristine photos, searched recursively."),
+        Argument(
+            metavar="[IMAGES]",
+            help="A folder of pristine photos; or of class folders; or a CSV file.",
+        ),
     ]
     task: Annotated[
         str | None, Option(help="The manipulation, as name[:setting] or package.module:function.")
@@ -25,7 +28,7 @@ class DataOptions(TypedDict):
     then: Annotated[list[str] | None, Option(help="Process both classes after the task.")]
     faces: Faces
     allow_format_cue: Annotated[
-        bool, Option("--allow-format-cue", help="Accept classes stored in different formats.")
+        bool, Option("--allow-format-cue", help="Accept classes that differ in format or size.")
     ]
 
 

@@ -95,7 +95,7 @@ def audit(
     """Measure what a detector withstands from attackers who know its defence."""
     changes = parse_settings(settings, patches=patches, false_alarms=false_alarms)
     from rdfs.auditing.settings import audit_settings
-    from rdfs.data.datasets import dataset_like
+    from rdfs.data.datasets import SIZE_IF_ANY, dataset_like
     from rdfs.report.audit import check_audit_folder
     from rdfs.report.rows import distinct, where
 
@@ -104,10 +104,14 @@ def audit(
     check_audit_folder(out, input_files(given, *names, split), force=force)
     loaded = load_detectors(names, model, device)
     taken = loaded[detector].info.input
+    if loaded[detector].info.output.per_pixel and not taken.side:
+        taken = replace(taken, size=SIZE_IF_ANY)
+    elif not taken.side:
+        taken = replace(taken, patch_size=taken.min_side)
     data = dataset_like(
         loaded[detector].info,
         **given,
-        input=replace(taken, patch_size=taken.min_side),
+        input=taken,
         split=parse_split(split),
         seed=seed,
     )
@@ -123,7 +127,7 @@ def audit(
         force=force,
         **changes,
     )
-    rows = where(results["curves"], direction="hide")
+    rows = where(results["curves"], direction=results["curves"][0]["direction"])
     budgets = distinct(rows, "psnr")
     heading = f"still caught, of {rows[0]['right']['count']}"
     lines = [(heading, *(f"{psnr:g} dB" if psnr else "no attack" for psnr in budgets))]

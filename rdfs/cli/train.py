@@ -14,6 +14,7 @@ from rdfs.cli.files import input_files, load_detectors
 from rdfs.cli.options import parse_settings, parse_split
 from rdfs.cli.output import show, table
 from rdfs.core.disk.outputs import check_outputs
+from rdfs.core.errors import require
 
 if TYPE_CHECKING:
     from rdfs.data import Dataset
@@ -27,12 +28,28 @@ def train(
     given: DataOptions,
     model: Annotated[
         str | None,
-        Option(help="A model's name, or package.module:factory: bsnet, or hardnet with --harden."),
+        Option(
+            help="A name, timm:NAME or package.module:factory: bsnet, or hardnet with --harden."
+        ),
     ] = None,
     harden: Annotated[bool, Option("--harden", help="Train against an attacker.")] = False,
     patch_size: Annotated[
-        str | None, Option(help="64, 128, or whole for a classical model. Default: the model's.")
+        str | None, Option(help="In pixels, or whole for a classical model. Default: the model's.")
     ] = None,
+    size: Annotated[
+        int | None, Option(help="Resize each image to this; IMAGES gives the classes.")
+    ] = None,
+    colour: Annotated[
+        bool | None, Option("--colour/--grey", help="Default: colour with --size or timm.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        Option("--class", help="In place of --task: a manipulation that is a class; repeat it."),
+    ] = None,
+    by_folder: Annotated[
+        bool,
+        Option("--by-folder", help="Each folder in IMAGES is a class, and is cut into patches."),
+    ] = False,
     split: options.Split = "75,10,15",
     draws: Annotated[int, Option(help="Versions of each photo, for random tasks.")] = 1,
     pool_megabytes: Annotated[int, Option(help="The most to keep of the training images.")] = 1024,
@@ -50,13 +67,13 @@ def train(
     changes = parse_settings(settings, patches=patches)
     from rdfs.core.compute.distributed import distributed_context
     from rdfs.core.disk.outputs import resumable_file
-    from rdfs.core.specs import InputSpec, parse_size
     from rdfs.data.datasets import open_dataset
-    from rdfs.models.registry import default_patch_size
     from rdfs.training.trainer import resolve_training
 
     model = model or ("hardnet" if harden else "bsnet")
-    asked = InputSpec(patch_size=parse_size(patch_size or default_patch_size(model)))
+    require(not (classes and given["task"]), "give --task or --class, and not both")
+    given["task"] = ";".join(classes) if classes else given["task"]
+    asked = _input_for(model, given, patch_size, size, colour)
     shared: dict[str, Any] = {
         "preset": preset,
         "harden": harden,
@@ -74,6 +91,7 @@ def train(
             split=parse_split(split),
             seed=seed,
             draws=draws,
+            by_folder=by_folder,
             pool_megabytes=pool_megabytes,
         )
         detector = rdfs.train(
@@ -81,6 +99,25 @@ def train(
         )
     ranks.run_on_rank_zero(lambda: show_tested(out, {"trained": detector}, data, json))
     return int(bool(data.skipped.unreadable))
+
+
+def _input_for(
+    model: str, given: DataOptions, patch_size: str | None, size: int | None, colour: bool | None
+) -> "rdfs.InputSpec":
+    """What the options ask for, and otherwise what suits the model."""
+    from rdfs.core.specs import parse_size
+    from rdfs.models.registry import kind_named
+
+    kind = kind_named(model)
+    require(not (size and patch_size), "give --size or --patch-size, and not both")
+    if not (size or patch_size or given["task"]) and kind.default_channels == 3:
+        size = kind.default_patch_size
+    if colour is None:
+        colour = kind.default_channels == 3 or bool(size and kind.trains_by_gradient)
+    if size and given["task"]:  # A task makes patches.
+        patch_size, size = str(size), None
+    side = None if size else parse_size(patch_size or kind.default_patch_size)
+    return rdfs.InputSpec(channels=3 if colour else 1, patch_size=side, size=size)
 
 
 def keygen(out: OutFile, force: options.Force = False, json: options.Json = False) -> None:

@@ -1,20 +1,24 @@
 """Opens the data set that suits a detector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from rdfs.core.disk.files import PathLike
 from rdfs.core.errors import UsageError, require
-from rdfs.core.specs import InputSpec
+from rdfs.core.specs import CLASS_NAMES, InputSpec, OutputSpec, is_pristine_name
 from rdfs.data.base import Dataset
 from rdfs.data.face_pair_dataset import FacePairDataset
+from rdfs.data.image_dataset import ImageDataset
 from rdfs.data.layouts import labelled_groups
+from rdfs.data.listings import names_its_classes
 from rdfs.data.patch_dataset import PatchDataset
 from rdfs.data.split import DEFAULT_SPLIT
 from rdfs.imaging.tasks import OperationLike, recorded
 
 # Data set options for measuring on a whole folder.
 TEST_ONLY: dict[str, Any] = {"split": (0, 0, 1), "held_out_patches": 40_000}
+# Labelled images are resized to this for a detector that takes any size.
+SIZE_IF_ANY = 256
 
 
 class TrainedOn(Protocol):
@@ -22,6 +26,9 @@ class TrainedOn(Protocol):
 
     @property
     def input(self) -> InputSpec: ...
+    @property
+    def output(self) -> OutputSpec: ...
+
     @property
     def task(self) -> str | None: ...
     @property
@@ -42,7 +49,12 @@ def dataset_like(
 ) -> Dataset:
     """A data set that is made as a detector's own was, except where told otherwise."""
     if images is not None:
-        if not (task or (info.task is None and labelled_groups(images))):
+        is_labelled = names_its_classes(images, needs_pristine=info.task is not None)
+        if not task and is_labelled and not labelled_groups(images):
+            options["by_folder"] = True
+            if info.output.pristine is not None and not info.output.is_unnamed:
+                options["pristine_class"] = info.output.classes[info.output.pristine]
+        elif not (task or (info.task is None and labelled_groups(images))):
             task = recorded(info.task, "--task")
         first = first or recorded(info.first, "--first")
         then = then or recorded(info.then, "--then")
@@ -56,15 +68,40 @@ def open_dataset(
     return _OPENERS[input.content](input, images, task, **options)
 
 
-def _patches(
+def _pixels(
     input: InputSpec,
     images: PathLike | None,
     task: OperationLike,
     faces: PathLike | None = None,
+    by_folder: bool = False,
+    pristine_class: str | None = None,
     **options: Any,
 ) -> Dataset:
     require(faces is None, "face boxes are for the model illuminant-knn")
-    return PatchDataset(images, task, patch_size=input.patch_size, **options)
+    require(not (task and by_folder), "the folders are the classes already; leave the task out")
+    colour, source = input.channels == 3, _labelled_images(input, images, by_folder, options)
+    if task or source is None:
+        return PatchDataset(images, task, colour=colour, patch_size=input.side, **options)
+    for name in ("pristine", "manipulated", "draws"):
+        options.pop(name, None)
+    options["then"] = [step for step in (options.pop("first", None), options.get("then")) if step]
+    if pristine_class and not is_pristine_name(pristine_class):
+        options["pristine"] = pristine_class
+    size = None if input.patch_size else input.size or SIZE_IF_ANY
+    return ImageDataset(source, size, patch_size=input.patch_size, colour=colour, **options)
+
+
+def _labelled_images(
+    input: InputSpec, images: PathLike | None, by_folder: bool, options: Mapping[str, Any]
+) -> Any:
+    """What an `ImageDataset` is to read; or `None` if the arguments are for patches."""
+    folders = {name: options.get(name) for name in CLASS_NAMES}
+    if any(folders.values()):
+        return folders if input.size and all(folders.values()) and images is None else None
+    if images is None or by_folder or input.size:
+        return images
+    is_labelled = names_its_classes(images, needs_pristine=True) and not labelled_groups(images)
+    return images if is_labelled else None
 
 
 def _face_pairs(
@@ -80,4 +117,4 @@ def _face_pairs(
     return FacePairDataset(images, faces, split=options.get("split", DEFAULT_SPLIT))
 
 
-_OPENERS: dict[str, Callable[..., Dataset]] = {"pixels": _patches, "face pairs": _face_pairs}
+_OPENERS: dict[str, Callable[..., Dataset]] = {"pixels": _pixels, "face pairs": _face_pairs}

@@ -71,7 +71,8 @@ class FacePairDataset(Dataset):
         self._photos: dict[str, _Photo] = {}
         parts = split_sources([sources], split)
         parts = {part: self._read(part, parts[part]) for part in PARTS}
-        scenes = scenes_of({name: [photo.signature] for name, photo in self._photos.items()})
+        signatures = {name: [photo.signature] for name, photo in self._photos.items()}
+        scenes = scenes_of(signatures, {source.name: source.scene for source in sources})
         parts = keep_scenes_together(parts, scenes, split, self.skipped)
         self.train_images, self.validation, self.test = (
             self._part(part, [source.name for source in parts[part]], scenes) for part in PARTS

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rdfs.core.disk.journal import stamp
 from rdfs.core.disk.tensor_files import fingerprint
@@ -16,7 +17,8 @@ from rdfs.core.errors import InputError
 from rdfs.core.progress import log
 from rdfs.data.base import Dataset
 from rdfs.data.cache import Loaded, Reader, Record, read_all
-from rdfs.data.cropping import Cropper, FullImage, GridPatches, PhotoReader, RandomTiles
+from rdfs.data.cropping import Cropper, FullImage, GridPatches, PhotoReader, RandomTiles, Resized
+from rdfs.data.mapped import in_temporary_file
 from rdfs.data.patches import Patches
 from rdfs.data.pool import TilePool
 from rdfs.data.scenes import Parts, keep_scenes_together, scenes_of
@@ -27,6 +29,10 @@ from rdfs.imaging.images import Pixels
 from rdfs.imaging.tiling import evenly_spaced
 
 _VOTES_A_PHOTO = 8
+# Fewer of larger patches are held out, so that they take no more memory than those of this size.
+_HELD_OUT_VALUES = 128 * 128
+_MAX_VALIDATION_IMAGES = 1000
+_MAPPED_FROM_BYTES = 2**24
 
 
 class _Version(NamedTuple):
@@ -84,7 +90,8 @@ class Loader:
             signatures |= {
                 source.name: records[source.name]["signatures"] for source in usable[name]
             }
-        scenes = scenes_of(signatures)
+        groups = {source.name: source.scene for name in PARTS for source in usable[name]}
+        scenes = scenes_of(signatures, groups)
         for name, sources in keep_scenes_together(usable, scenes, split, self.data.skipped).items():
             part, versions = parts[name], []
             for source in self._read(part, sources):
@@ -95,18 +102,24 @@ class Loader:
 
     def _plan(self, part: str, sources: list[Source]) -> tuple[list[Source], _Part]:
         """The photos that there is room for, and what is kept of each."""
-        size = self.reader.input.patch_size
+        taken, classes = self.reader.input, len(self.data.task.manipulations) + 1
+        if taken.size:
+            if part == "validation":
+                sources = [sources[i] for i in evenly_spaced(len(sources), _MAX_VALIDATION_IMAGES)]
+            return sources, _Part(part, Resized(taken.size), len(sources) * taken.values)
+        size = taken.patch_size
         if size is None:
             max_bytes = self.pool_bytes // len(PARTS)
-            return sources, _Part(part, FullImage(max_bytes // _version_count(sources)), max_bytes)
+            share = max_bytes // _version_count(sources, classes)
+            return sources, _Part(part, FullImage(share), max_bytes)
         if part == "train":
-            sources, share = _divide_room(sources, self.pool_bytes // (2 * size) ** 2)
+            sources, share = _divide_room(sources, classes, self.pool_bytes // (4 * taken.values))
             return sources, _Part(part, RandomTiles(2 * size, share), self.pool_bytes)
-        limit = self.held_out_patches
+        limit = math.ceil(self.held_out_patches * min(1, _HELD_OUT_VALUES / taken.values))
         # Whole-photo thresholds are set on validation photos, so each needs enough votes.
         minimum = min(_VOTES_A_PHOTO, 1 + limit // 1000) if part == "validation" else 1
-        sources, share = _divide_room(sources, limit, minimum)
-        return sources, _Part(part, GridPatches(size, share), limit * size**2)
+        sources, share = _divide_room(sources, classes, limit, minimum)
+        return sources, _Part(part, GridPatches(size, share), limit * taken.values)
 
     def _read(self, part: _Part, sources: Sequence[Source]) -> list[Source]:
         """Reads the photos that the part lacks. Returns those of them all that can be used."""
@@ -118,7 +131,8 @@ class Loader:
                 part.readers[keys[source.name]] = Reader(read, [*source.files])
             settings = (reader.task.names, reader.input, reader.seed, part.cropper)
             # Nothing would show that the user's own function has changed.
-            job = (self.folders, part.name, *settings) if reader.task.is_built_in else None
+            repeats = reader.task.is_built_in and not reader.decode
+            job = (self.folders, part.name, *settings) if repeats else None
             label = f"reading {part.name} images"
             part.loaded = read_all(job, part.readers, part.max_bytes, label, part.loaded)
             part.keys |= keys
@@ -158,40 +172,54 @@ class Loader:
 
     def _store(self, part: _Part, versions: Sequence[_Version]) -> None:
         assert part.loaded
-        size = self.reader.input.patch_size
+        size = self.reader.input.side
         if size is None:
             makers = (v.stack[0].copy if len(v.stack) else v.remake for v in versions)
             images = ImageList(tuple(v.digest for v in versions), tuple(makers))
             attribute = "train_images" if part.name == "train" else part.name
             setattr(self.data, attribute, _labelled(images, versions))
         elif part.name == "train":
-            self.data.train = _pool(part.loaded.pixels, versions, size)
+            self.data.train = self._pool(part.loaded.pixels, versions, size)
         else:
-            stacks = [np.empty((0, size, size), np.uint8), *(v.stack for v in versions)]
-            patches = torch.from_numpy(np.concatenate(stacks))[:, None]
-            setattr(self.data, part.name, _labelled(patches, versions))
+            setattr(self.data, part.name, _labelled(self._joined(versions, size), versions))
+
+    def _pool(self, pixels: Pixels, versions: Sequence[_Version], size: int) -> TilePool:
+        numbers = {scene: n for n, scene in enumerate(dict.fromkeys(v.scene for v in versions))}
+        stacks = [(v.label, numbers[v.scene], v.start, *v.stack.shape[:3]) for v in versions]
+        return TilePool(
+            pixels,
+            stacks,
+            size,
+            fingerprint([(v.label, numbers[v.scene], v.digest) for v in versions], size),
+            classes=len(self.data.classes),
+            channels=self.reader.input.channels,
+            are_images=bool(self.reader.input.size),
+        )
+
+    def _joined(self, versions: Sequence[_Version], size: int) -> Tensor:
+        """The held-out patches. Nothing bounds resized images, so many are mapped."""
+        shape = (self.reader.input.channels, size, size)
+        stacks = [np.moveaxis(v.stack.reshape(-1, size, size, shape[0]), 3, 1) for v in versions]
+        if self.reader.input.size and sum(stack.size for stack in stacks) >= _MAPPED_FROM_BYTES:
+            return torch.from_numpy(in_temporary_file(stacks).reshape(-1, *shape))
+        return torch.from_numpy(
+            np.concatenate([np.empty((0, *shape), np.uint8), *stacks])
+        ).contiguous()
 
 
 def _key(source: Source) -> str:
     return repr((source.draws, [(stamp(path), labels) for path, labels in source.files.items()]))
 
 
-def _pool(pixels: Pixels, versions: Sequence[_Version], size: int) -> TilePool:
-    numbers = {scene: n for n, scene in enumerate(dict.fromkeys(v.scene for v in versions))}
-    stacks = [(v.label, numbers[v.scene], v.start, *v.stack.shape) for v in versions]
-    identity = fingerprint([(v.label, numbers[v.scene], v.digest) for v in versions], size)
-    return TilePool(pixels, stacks, size, identity)
-
-
-def _version_count(sources: Sequence[Source]) -> int:
-    return max(1, 2 * sum(source.draws for source in sources))
+def _version_count(sources: Sequence[Source], classes: int) -> int:
+    return max(1, classes * sum(source.draws for source in sources))
 
 
 def _divide_room(
-    sources: Sequence[Source], crops: int, minimum: int = 1
+    sources: Sequence[Source], classes: int, crops: int, minimum: int = 1
 ) -> tuple[list[Source], int]:
     """The photos that there is room for, and the crops that each version of each may give."""
-    versions = _version_count(sources)
+    versions = _version_count(sources, classes)
     if minimum * versions <= crops or not sources:
         return list(sources), crops // versions
     room = max(1, len(sources) * crops // (minimum * versions))

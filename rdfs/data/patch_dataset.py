@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
@@ -23,16 +23,18 @@ DEFAULT_POOL_MEGABYTES = 1024
 
 
 class PatchDataset(Dataset):
-    """Pristine and manipulated grey patches, split by source photo.
+    """Pristine and manipulated patches, split by source photo.
 
     Args:
         images: a folder, searched recursively, or several. Each is split by itself. Files in
             the list are split together, as those of one folder are.
         task: makes the manipulated class: `"median:3"`, or a function from image to image.
             A splicing set whose folders name its classes, as Columbia's do, needs none.
+        classes: several manipulations in place of `task`. Each is a class beside the pristine one.
+        colour: keep three channels.
         pristine, manipulated: two folders of ready-made classes, in place of those two.
         first, then: processing of both classes, before and after the task.
-        patch_size: 64, 128, or `"whole"` for the classical detectors.
+        patch_size: the side of a patch, or `"whole"` for the classical detectors.
         split: shares of train, validation and test, cut in file-name order; or a mapping from
             those three words to file names or patterns.
         seed: fixes random tasks, and the crops that are kept.
@@ -58,6 +60,8 @@ class PatchDataset(Dataset):
         images: PathLike | Sequence[PathLike] | None = None,
         task: OperationLike = None,
         *,
+        classes: Sequence[OperationLike] = (),
+        colour: bool = False,
         pristine: PathLike | None = None,
         manipulated: PathLike | None = None,
         first: OperationLike = None,
@@ -76,13 +80,16 @@ class PatchDataset(Dataset):
         checked("pool_megabytes", pool_megabytes, PositiveInt)
         checked("held_out_patches", held_out_patches, PositiveInt)
         self._arguments = {n: v for n, v in locals().items() if n not in ("self", "__class__")}
-        super().__init__(
-            "", Task.parse(task, first, then), InputSpec(patch_size=parse_size(patch_size))
-        )
+        require(not (task and classes), "give a task or classes, and not both")
+        require(not isinstance(classes, str), 'classes is a list, such as ["median", "blur"]')
+        taken = InputSpec(channels=3 if colour else 1, patch_size=parse_size(patch_size))
+        super().__init__("", Task.parse(task, first, then, classes), taken)
         folders = [images] if isinstance(images, str | os.PathLike) else list(images or ())
         check_formats = not allow_format_cue
         if pristine is not None and manipulated is not None and not folders:
-            require(not task, "two folders are the classes already; leave the task out")
+            require(
+                not (task or classes), "two folders are the classes already; leave the task out"
+            )
             folders = [pristine, manipulated]
             groups = [list_pairs(pristine, manipulated, self.skipped, check_formats=check_formats)]
         else:
@@ -90,8 +97,8 @@ class PatchDataset(Dataset):
                 folders and pristine is None and manipulated is None,
                 "give a folder of images and a task, or both a pristine and a manipulated folder",
             )
-            if task:
-                groups = list_photos(folders, self.skipped)
+            if task or classes:
+                groups = list_photos(folders, self.skipped, len(self.classes))
             else:
                 sets = [
                     list_labelled(f, self.skipped, check_formats=check_formats) for f in folders
@@ -112,11 +119,6 @@ class PatchDataset(Dataset):
             parts |= {"train": [], "validation": []}
         reader = PhotoReader(self.task, self.input, seed)
         Loader(self, reader, roots, pool_megabytes * 2**20, held_out_patches).fill(parts, split)
-
-    def followed_by(self, operation: str) -> "PatchDataset":
-        """The same photos, read again, with one more step for both classes at the end."""
-        changed: dict[str, Any] = {"then": [self._arguments["then"], operation]}
-        return PatchDataset(**self._arguments | changed)
 
 
 def _with_distinct_names(groups: list[list[Source]]) -> list[list[Source]]:

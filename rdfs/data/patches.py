@@ -1,10 +1,9 @@
 """Labelled images: batches for training, and fixed patches for validation, tests and attacks."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rdfs.imaging.tiling import evenly_spaced
@@ -24,7 +23,7 @@ class Patches:
 
     Attributes:
         images: uint8 N×C×P×P, or an `ImageList` in a data set of whole images.
-        labels: 0 for pristine, and 1 for manipulated.
+        labels: indices into the data set's `classes`. The pristine class is 0.
         corners: N×2, the top and left of each patch in its image.
         versions: a number that is equal for patches that were cut from one image of one class.
         names, hashes: those of each patch's source file.
@@ -47,8 +46,17 @@ class Patches:
 
     def of_class(self, label: int, limit: int) -> "Patches":
         """At most `limit` patches of one class, spread evenly over the photos."""
-        rows = torch.nonzero(self.labels == label).flatten()
+        return self.spread(self.labels == label, limit)
+
+    def spread(self, wanted: Tensor, limit: int) -> "Patches":
+        """At most `limit` of the patches that a mask marks, evenly over the classes and photos."""
+        rows = wanted.nonzero()[:, 0]
+        rows = rows[self.labels[rows].argsort(stable=True)]
         return self[rows[evenly_spaced(len(rows), limit)]]
+
+    def against(self, reference: int) -> "Patches":
+        """The same with two classes: 0 for the reference, and 1 for all the others."""
+        return replace(self, labels=(self.labels != reference).long())
 
     def photo_count(self) -> int:
         return len(set(self.scenes))

@@ -4,11 +4,12 @@ import copy
 import warnings
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.core.specs import MANIPULATED, PRISTINE
+from rdfs.data.mapped import release
 from rdfs.data.patches import Batch
 from rdfs.imaging.images import Pixels
 
@@ -23,17 +24,28 @@ class TilePool:
     Args:
         stacks: each one's target, scene number, start, and its count, height and width.
         identity: changes whenever the tiles do.
+        channels: 3 if each pixel is three bytes in a row.
+        are_images: each tile is one whole image, which is never cropped and stays upright.
     """
 
     def __init__(
-        self, pixels: Pixels, stacks: Sequence[Sequence[int]], patch_size: int, identity: str = ""
+        self,
+        pixels: Pixels,
+        stacks: Sequence[Sequence[int]],
+        patch_size: int,
+        identity: str = "",
+        *,
+        classes: int = 2,
+        channels: int = 1,
+        are_images: bool = False,
     ) -> None:
         self.patch_size, self.identity = patch_size, identity
+        self.channels, self.are_images, self._array = channels, are_images, pixels
         # Torch warns of a read-only array, but nothing writes to this one.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             self.pixels = torch.from_numpy(pixels)
         table = np.array(stacks, np.int64).reshape(-1, 6)
-        self.stacks_by_class = [table[table[:, 0] == target] for target in (PRISTINE, MANIPULATED)]
+        self.stacks_by_class = [table[table[:, 0] == target] for target in range(classes)]
 
     def __len__(self) -> int:
         """How many patches the pool would hold side by side."""
@@ -50,10 +62,36 @@ class TilePool:
 
     def cut(self, crops: Tensor) -> Batch:
         """The batch that …×5 crops describe. It keeps their leading dimensions."""
+        if self.are_images and self.pixels.is_cpu:
+            images = self._whole_images(crops.flatten(0, -2)).unflatten(0, crops.shape[:-1])
+            return Batch(images, crops[..., 3], crops[..., 4])
         origin, row_stride, column_stride = crops[..., None, None, None, :3].unbind(-1)
         steps = torch.arange(self.patch_size, device=self.pixels.device)
+        if self.channels > 1:
+            origin = origin + steps[: self.channels, None, None]
         index = (origin + row_stride * steps[:, None]) + column_stride * steps
         return Batch(self.pixels[index], crops[..., 3], crops[..., 4])
+
+    def _whole_images(self, crops: Tensor) -> Tensor:
+        """What the gather would give, by plain copies, which a CPU makes far faster."""
+        side = self.patch_size
+        images = np.empty((len(crops), side, side, self.channels), np.uint8)
+        for image, (origin, _, stride, *_) in zip(images, crops.tolist(), strict=True):
+            start = origin + min(stride, 0) * (side - 1)
+            stored = self._array[start : start + image.size].reshape(image.shape)
+            image[:] = stored if stride > 0 else cv2.flip(stored, 1).reshape(image.shape)
+        release(self._array)
+        return torch.from_numpy(images).permute(0, 3, 1, 2)
+
+
+def each_image(pool: TilePool, *, augment: bool) -> Tensor:
+    """The N×5 crops of all the images in a pool of them; and with `augment`, mirrored as well."""
+    target, scene, start, _, _, width = np.concatenate(pool.stacks_by_class).T
+    step = np.full_like(start, pool.channels)
+    crops = [np.stack([start, width * step, step, target, scene], axis=1)]
+    if augment:
+        crops.append(np.stack([start + (width - 1) * step, width * step, -step, target, scene], 1))
+    return torch.from_numpy(np.concatenate(crops))
 
 
 def sample_twins(
@@ -67,6 +105,8 @@ def sample_twins(
     twins = count // len(pool.stacks_by_class)
     image, tile, down, across = rng.random((4, twins))
     flip_rows, flip_columns, transpose = rng.integers(1 + augment, size=(3, twins))
+    if pool.are_images:
+        flip_rows = transpose = np.zeros_like(transpose)
     last = pool.patch_size - 1
     crops = []
     for stacks in pool.stacks_by_class:
@@ -75,8 +115,9 @@ def sample_twins(
         ].T
         top = (down * (height - last)).astype(np.int64) + last * flip_rows
         left = (across * (width - last)).astype(np.int64) + last * flip_columns
-        origin = start + ((tile * tiles).astype(np.int64) * height + top) * width + left
-        strides = np.stack([width * (1 - 2 * flip_rows), 1 - 2 * flip_columns])
+        pixel = ((tile * tiles).astype(np.int64) * height + top) * width + left
+        origin = start + pool.channels * pixel
+        strides = pool.channels * np.stack([width * (1 - 2 * flip_rows), 1 - 2 * flip_columns])
         strides = np.where(transpose, strides[::-1], strides)
         crops.append(np.stack([origin, *strides, target, scene], axis=1))
     return torch.from_numpy(np.stack(crops, axis=1))

@@ -9,9 +9,9 @@ from torch import Tensor
 from rdfs.core.specs import MANIPULATED, PRISTINE
 from rdfs.data.base import Dataset
 from rdfs.data.patches import Batch
-from rdfs.data.pool import sample_twins
+from rdfs.data.pool import each_image, sample_twins
 
-_CROPS_AT_ONCE = 2048
+_VALUES_AT_ONCE = 2048 * 64 * 64
 _CROP_SIDES = (64, 64, 128, 256)
 
 
@@ -23,12 +23,14 @@ def training_batches(
     They are random patches; or whole images, each followed by `crops` random squares of it.
     """
     rng = np.random.default_rng(seed)
-    if data.patch_size:
+    if data.input.side:
         pool = data.train
-        drawn = sample_twins(
-            pool, min(count, max(16 * len(pool), 2)), rng, augment=augment
-        ).flatten(0, 1)
-        return map(pool.cut, drawn.split(_CROPS_AT_ONCE)), len(drawn)
+        if pool.are_images and (1 + augment) * len(pool) <= count:
+            drawn = each_image(pool, augment=augment)
+        else:
+            count = max(min(count, 16 * len(pool)), len(data.classes))
+            drawn = sample_twins(pool, count, rng, augment=augment).flatten(0, 1)
+        return map(pool.cut, drawn.split(max(1, _VALUES_AT_ONCE // data.input.values))), len(drawn)
     images, per_class = data.train_images, max(2, count // (1 + crops) // 2)
     chosen = [images.of_class(label, per_class) for label in (PRISTINE, MANIPULATED)]
     numbers = {scene: number for number, scene in enumerate(dict.fromkeys(images.scenes))}

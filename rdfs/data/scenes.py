@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from rdfs.core.progress import log
-from rdfs.data.layouts import scene_of
 from rdfs.data.sources import Skipped, Source
 from rdfs.data.split import PARTS, Split
 from rdfs.imaging.scenes import group_scenes
@@ -12,10 +11,10 @@ from rdfs.imaging.scenes import group_scenes
 Parts = dict[str, list[Source]]
 
 
-def scenes_of(signatures: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Each photo's scene, from its name and its files' signatures. A scene's name is a photo's."""
+def scenes_of(signatures: Mapping[str, Sequence[str]], groups: Mapping[str, str]) -> dict[str, str]:
+    """Each photo's scene, from its group and its files' signatures. A scene's name is a photo's."""
     files = [(name, signature) for name in signatures for signature in signatures[name]]
-    numbers = group_scenes([s for _, s in files], [scene_of(name) for name, _ in files])
+    numbers = group_scenes([s for _, s in files], [groups[name] for name, _ in files])
     first: dict[int, str] = {}
     return {name: first.setdefault(n, name) for (name, _), n in zip(files, numbers, strict=True)}
 

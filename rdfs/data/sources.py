@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from rdfs.core.disk.files import PathLike
 from rdfs.core.disk.journal import stamp
 from rdfs.core.errors import InputError
 from rdfs.core.progress import log
+from rdfs.core.specs import CLASS_NAMES
 from rdfs.data.cache import Reader, Record, read_all
-from rdfs.data.layouts import labelled_groups
+from rdfs.data.layouts import labelled_groups, scene_of
 from rdfs.imaging.finding import find_images, name_in, natural_order
-from rdfs.imaging.images import Compression, Pixels, read_compression
+from rdfs.imaging.images import Compression, Pixels, read_compression, read_size
 
 
 @dataclass
@@ -26,6 +28,19 @@ class Source:
     name: str
     files: dict[Path, tuple[int, ...]]
     draws: int = 1
+    group: str = ""
+
+    @property
+    def scene(self) -> str:
+        """Equal for photos that their names, or the user, say belong together."""
+        return f"\0{self.group}" if self.group else scene_of(self.name)
+
+
+class Header(NamedTuple):
+    """How a file is stored, and its shorter and longer side."""
+
+    compression: Compression
+    size: tuple[int, int]
 
 
 @dataclass
@@ -45,8 +60,8 @@ class Skipped:
         log.warning("%s (skipped)", error)
 
 
-def list_photos(roots: Sequence[PathLike], skipped: Skipped) -> list[list[Source]]:
-    """Photos from which the task makes both classes: each folder's, and then the single files."""
+def list_photos(roots: Sequence[PathLike], skipped: Skipped, classes: int) -> list[list[Source]]:
+    """Photos that the task makes all classes of: each folder's, and then the single files."""
     files = {Path(root).absolute() for root in roots if Path(root).is_file()}
     searches: list[tuple[PathLike, Sequence[Path]]] = [
         (root, ()) for root in roots if not Path(root).is_file()
@@ -55,7 +70,10 @@ def list_photos(roots: Sequence[PathLike], skipped: Skipped) -> list[list[Source
         common = os.path.commonpath([file.parent for file in files])
         searches.append((common, sorted(files, key=lambda file: natural_order(file.as_posix()))))
     return [
-        [Source(name_in(folder, path), {path: (0, 1)}) for path in _headers(folder, skipped, paths)]
+        [
+            Source(name_in(folder, path), {path: (*range(classes),)})
+            for path in read_headers(folder, skipped, paths)
+        ]
         for folder, paths in searches
     ]
 
@@ -64,11 +82,11 @@ def list_pairs(
     pristine: PathLike, manipulated: PathLike, skipped: Skipped, *, check_formats: bool
 ) -> list[Source]:
     """Ready-made classes. Files whose names differ only in the suffix are one photo."""
-    headers = [_headers(pristine, skipped), _headers(manipulated, skipped)]
+    headers = [read_headers(pristine, skipped), read_headers(manipulated, skipped)]
     if shared := {path.resolve() for path in headers[0]} & {path.resolve() for path in headers[1]}:
         raise InputError(f"{min(shared)} is in both classes; give two separate folders")
     if check_formats:
-        _refuse_format_cue(list(headers[0].values()), list(headers[1].values()))
+        refuse_cues(CLASS_NAMES, [[*found.values()] for found in headers])
     sources: dict[str, Source] = {}
     for label, folder in enumerate((pristine, manipulated)):
         for path in headers[label]:
@@ -82,20 +100,20 @@ def list_labelled(folder: PathLike, skipped: Skipped, *, check_formats: bool) ->
     """The subfolders of a set that names its own classes; or nothing, if it is not one."""
     if not (groups := labelled_groups(folder)):
         return []
-    headers = _headers(folder, skipped, [path for paths in groups.values() for path in paths])
-    sources, stored = [], (list[Compression](), list[Compression]())
+    headers = read_headers(folder, skipped, [path for paths in groups.values() for path in paths])
+    sources, stored = [], (list[Header](), list[Header]())
     for (label, _), paths in groups.items():
         readable = [path for path in paths if path in headers]
         sources.append([Source(name_in(folder, path), {path: (label,)}) for path in readable])
         stored[label].extend(headers[path] for path in readable)
     if check_formats:
-        _refuse_format_cue(*stored)
+        refuse_cues(CLASS_NAMES, stored)
     return sources
 
 
-def _headers(
+def read_headers(
     folder: PathLike, skipped: Skipped, paths: Sequence[Path] = ()
-) -> dict[Path, Compression]:
+) -> dict[Path, Header]:
     keys = {path: stamp(path) for path in paths or find_images(folder)}
     readers = {key: Reader(partial(_header, path)) for path, key in keys.items()}
     records, _ = read_all(Path(folder).resolve(), readers, 0, "listing images")
@@ -104,7 +122,8 @@ def _headers(
         if "error" in records[key]:
             errors[path] = InputError(records[key]["error"])
         else:
-            headers[path] = Compression(*records[key]["compression"])
+            stored, (shorter, longer) = records[key]["compression"], records[key]["size"]
+            headers[path] = Header(Compression(*stored), (shorter, longer))
     if not headers:
         raise InputError(f"{folder} holds no readable image: {next(iter(errors.values()))}")
     for path, failure in errors.items():
@@ -114,21 +133,40 @@ def _headers(
 
 def _header(path: Path) -> tuple[Record, list[Pixels]]:
     try:
-        return {"compression": astuple(read_compression(path))}, []
+        return {"compression": astuple(read_compression(path)), "size": read_size(path)}, []
     except InputError as error:
         return {"error": str(error)}, []
 
 
-def _refuse_format_cue(pristine: Sequence[Compression], manipulated: Sequence[Compression]) -> None:
-    """Refuse classes that their compression alone tells apart."""
+def refuse_cues(
+    classes: Sequence[str], headers: Sequence[Sequence[Header]], *, sizes: bool = False
+) -> None:
+    """Refuse classes that their compression alone tells apart; or, with `sizes`, their size."""
+    for name, others in zip(classes[1:], headers[1:], strict=True):
+        pair = (headers[0], others)
+        if usual := _if_unlike(*([header.compression for header in found] for found in pair)):
+            raise InputError(
+                f"the classes are stored differently ({classes[0]} most often {usual[0]}, {name} "
+                f"{usual[1]}), so a detector would learn the format; save both alike, or pass "
+                "--allow-format-cue if the format is what you want to detect"
+            )
+        if sizes and (usual := _if_unlike(*([header.size for header in found] for found in pair))):
+            first, second = ("{1}×{0}".format(*size) for size in usual)
+            raise InputError(
+                f"the classes differ in size ({classes[0]} most often {first}, {name} {second}), "
+                "so a detector would learn the traces of resizing; crop both alike, or pass "
+                "--allow-format-cue"
+            )
+
+
+def _if_unlike(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    """The most common value of each, if the two samples differ; otherwise nothing."""
+    if len({*first, *second}) == 1:
+        return []
     from scipy.stats import ks_2samp
 
-    rank = {kind: index for index, kind in enumerate(sorted({*pristine, *manipulated}))}
-    test = ks_2samp([rank[kind] for kind in pristine], [rank[kind] for kind in manipulated])
+    rank = {kind: index for index, kind in enumerate(sorted({*first, *second}))}
+    test = ks_2samp([rank[kind] for kind in first], [rank[kind] for kind in second])
     if np.isclose(test.statistic, 1) or (test.statistic > 0.15 and test.pvalue < 0.01):
-        usual = [Counter(kinds).most_common(1)[0][0] for kinds in (pristine, manipulated)]
-        raise InputError(
-            f"the classes are stored differently (pristine most often {usual[0]}, manipulated "
-            f"{usual[1]}), so a detector would learn the format; save both alike, or pass "
-            "--allow-format-cue if the format is what you want to detect"
-        )
+        return [Counter(kinds).most_common(1)[0][0] for kinds in (first, second)]
+    return []

@@ -8,7 +8,6 @@ from itertools import chain
 import numpy as np
 
 from rdfs.core.errors import UsageError, look_up, require
-from rdfs.data.layouts import scene_of
 from rdfs.data.sources import Source
 from rdfs.imaging.finding import as_typed
 
@@ -44,7 +43,7 @@ def _like_scenes(groups: Sequence[Sequence[Source]], fewest: int) -> Iterable[li
     kinds: dict[str, set[tuple[int, int]]] = defaultdict(set)
     for number, group in enumerate(groups):
         for source in group:
-            scene = scene_of(source.name)
+            scene = source.scene
             scenes[scene].append(source)
             kinds[scene].update((number, label) for label in chain(*source.files.values()))
     by_kind = defaultdict(list)

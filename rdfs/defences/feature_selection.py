@@ -69,6 +69,8 @@ def protect(
     detector = with_features(wrap(detector))
     recipe = check_protection(detector, k, max_loss, votes, preset, false_alarms, settings)
     detector.info.input.require_accepts(data.input)
+    if false_alarms is not None:
+        data.output.require_pristine("a false-alarm rate")
     with with_gradients():
         frozen = copy.deepcopy(detector).to(pick_device(device))
     cached = cache_features(frozen, data, recipe, seed)
@@ -80,7 +82,7 @@ def protect(
     keys = [key, *(Key(key.derive(b"rdfs/vote/1" + n.to_bytes(4))) for n in range(1, votes))]
     chosen = k or smallest_k(frozen, cached, keys, recipe, seed, max_loss, false_alarms)
     protected = protected_copy(frozen, data, cached, keys, chosen, recipe, seed, false_alarms)
-    if k is None:
+    if k is None and data.output.pristine is not None:
         protected.info.accuracy["trade_off"] = trade_off(
             frozen, protected, data, cached, recipe, seed
         )

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 
 from rdfs.core.compute.devices import DeviceLike, pick_device, with_gradients
-from rdfs.core.errors import UsageError, look_up, require
+from rdfs.core.errors import look_up, require
 from rdfs.core.keys import Key
 from rdfs.core.progress import one_job
 from rdfs.core.settings import FalseAlarmRate, build, checked
-from rdfs.data import Dataset, PatchDataset
+from rdfs.data import Dataset
 from rdfs.models import Detector, wrap
 from rdfs.models.classical.learner import FittedHead
 from rdfs.models.classical.one_and_a_half import OneAndAHalf
@@ -34,14 +34,14 @@ class _Job:
 
     detector: Detector
     others: list[Detector]
-    data: PatchDataset
+    data: Dataset
     key: Key | None
     false_alarms: float
     seed: int
     device: torch.device
     settings: dict[str, Any]
 
-    def fine_tuned(self, start: Detector, data: PatchDataset, **changes: Any) -> Detector:
+    def fine_tuned(self, start: Detector, data: Dataset, **changes: Any) -> Detector:
         start.threshold.zero_()
         settings = _FINE_TUNING | changes | self.settings
         return train(start, data, seed=self.seed, device=self.device, **settings)
@@ -183,8 +183,8 @@ def defend(
         A new detector.
     """
     check_defence(defence, wrap(detector), len(others), key is not None, false_alarms, settings)
-    if not isinstance(data, PatchDataset):
-        raise UsageError("a defence is fitted on an rdfs.PatchDataset")
+    require(isinstance(data, Dataset), "a defence is fitted on a data set")
+    data.output.require_two_classes("a defence other than RDFS")
     data.require_parts("validation")
     target = pick_device(device)
     with with_gradients():

@@ -7,16 +7,17 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks import FeatureDescent, create, margin_for
+from rdfs.core.goals import HIDE, Goal
 from rdfs.core.keys import Key
 from rdfs.core.progress import log
-from rdfs.core.specs import PRISTINE, is_flagged
+from rdfs.core.specs import PRISTINE, is_flagged, lead_over, with_threshold
 from rdfs.data import Dataset
 from rdfs.metrics.classification import balanced_accuracy, threshold_for
 from rdfs.metrics.rates import rate
-from rdfs.models.detector import FeatureDetector
-from rdfs.models.heads import score_heads
-from rdfs.models.scoring import head_scores
-from rdfs.training.features import CachedFeatures, features_of
+from rdfs.models.detector import FeatureDetector, InDataOrder
+from rdfs.models.heads import head_logits, score_heads
+from rdfs.models.scoring import feature_logits, features_of
+from rdfs.training.features import CachedFeatures
 from rdfs.training.heads import fit_full_head, fit_heads
 from rdfs.training.recipes import AnyHeadRecipe
 
@@ -45,19 +46,20 @@ def smallest_k(
         if features is not None
     ]
 
-    def accuracies(scores: list[Tensor]) -> Tensor:
-        threshold = (
-            threshold_for(scores[0][labels == PRISTINE], false_alarms) if false_alarms else 0
+    def accuracies(logits: list[Tensor]) -> Tensor:
+        pristine = lead_over(logits[0][labels == PRISTINE])
+        threshold = threshold_for(pristine, false_alarms) if false_alarms else 0
+        return torch.tensor(
+            [balanced_accuracy(with_threshold(x, threshold), labels) for x in logits]
         )
-        return torch.tensor([balanced_accuracy(version - threshold, labels) for version in scores])
 
-    original = accuracies([head_scores(detector, features) for features in versions])
+    original = accuracies([feature_logits(detector, x, cached.classes) for x in versions])
     # Where one error outweighs the limit, a tiny K can pass by luck.
     least = _SAFE_K if len(labels) * max_loss < 1 else 1
     for k in (k for k in _SIZES if least <= k < count):
         heads = fit_heads(cached, keys, k, recipe, seed)
         keyed = accuracies(
-            [score_heads(heads, features).mean(dim=0).cpu() for features in versions]
+            [head_logits(heads, features).mean(dim=0).cpu() for features in versions]
         )
         if (original - keyed).max() <= max_loss:
             return k
@@ -77,19 +79,26 @@ def trade_off(
 
     A head that is retrained on all the features is the control.
     """
-    patches, labels = data.validation.of_class(1, _ATTACKED), data.validation.labels
+    classes, labels = data.output, data.validation.labels
+    patches = data.validation.spread(labels != PRISTINE, _ATTACKED)
     if not original.kind.has_true_gradients:
         attack = FeatureDescent(margin=margin_for(_PROBABILITY))
         words = f"its features attacked to a probability of {_PROBABILITY}, with no image made"
         attacked = attack(original.head, features_of(original, patches.images), 1).features
     else:
-        result = create("integer", psnr=_ATTACK_PSNR, seed=seed)(original, patches.images, 1)
+        model, target = (
+            InDataOrder(original, classes),
+            Goal.parse(HIDE, classes).target_among(len(classes.classes)),
+        )
+        result = create("integer", psnr=_ATTACK_PSNR, seed=seed)(
+            model, patches.images, patches.labels, target
+        )
         words, attacked = f"attacked at {_ATTACK_PSNR} dB", features_of(original, result.images)
     control = fit_full_head(cached, recipe, seed)
     judges = {
-        "original": lambda features: head_scores(original, features),
+        "original": lambda features: lead_over(feature_logits(original, features, classes)),
         "control": lambda features: score_heads(control, features)[0].cpu(),
-        "protected": lambda features: head_scores(protected, features),
+        "protected": lambda features: lead_over(feature_logits(protected, features, classes)),
     }
     figures: dict[str, Any] = {"false_alarms": _FALSE_ALARMS, "attack": words}
     for name, judge in judges.items():
@@ -97,7 +106,7 @@ def trade_off(
         threshold = threshold_for(scores[labels == 0], _FALSE_ALARMS)
         figures[name] = {
             "clean": asdict(
-                rate(is_flagged(scores - threshold), data.validation.scenes, labels == 1)
+                rate(is_flagged(scores - threshold), data.validation.scenes, labels != PRISTINE)
             ),
             "attacked": asdict(rate(is_flagged(judge(attacked) - threshold), patches.scenes)),
         }

@@ -7,10 +7,11 @@ from torch import nn
 from rdfs.core.errors import InputError
 from rdfs.core.progress import log
 from rdfs.data import Dataset, Patches
-from rdfs.metrics.classification import Evaluation, summarise
-from rdfs.models import Detector, wrap
+from rdfs.metrics.classification import Evaluation, summarise_logits
+from rdfs.models import Detector
 from rdfs.models.detector import photos_seen_by
-from rdfs.models.scoring import score
+from rdfs.models.own import as_detector
+from rdfs.models.scoring import class_logits
 
 
 def evaluate(detector: nn.Module, data: Dataset) -> Evaluation:
@@ -21,17 +22,19 @@ def evaluate(detector: nn.Module, data: Dataset) -> Evaluation:
         data: a data set, whose test part is used.
 
     Returns:
-        Balanced accuracy, detection and false alarms, each with its 95% interval, and the AUC.
+        Balanced accuracy, detection and false alarms, each with its 95% interval; the AUC; and
+        the confusion matrix.
 
     Example:
         >>> data = rdfs.PatchDataset("photos", task="median")
         >>> evaluate(rdfs.load("bsnet-median"), data).auc > 0.9
         True
     """
-    detector = wrap(detector, patch_size=data.patch_size)
+    detector = as_detector(detector, data.input, data.output)
     patches = unseen_test_patches([detector], data)
     seen = data.test.photo_count() - patches.photo_count()
-    return summarise(score(detector, patches.images), patches.labels, patches.scenes, seen)
+    logits = class_logits(detector, patches.images, data.output)
+    return summarise_logits(logits, patches.labels, patches.scenes, data.output, seen)
 
 
 def unseen_test_patches(
@@ -42,8 +45,9 @@ def unseen_test_patches(
     detectors = list(detectors)
     for detector in detectors:
         detector.info.input.require_accepts(data.input)
+        detector.info.output.columns_for(data.output)
     patches = data.unseen_test(*photos_seen_by(detectors))
-    if len(patches.labels.unique()) < 2:
+    if len(patches.labels.unique()) < len(data.classes):
         raise InputError(
             f"the test images in {data.name} were used to train the detector; give other images"
         )

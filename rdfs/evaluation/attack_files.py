@@ -18,7 +18,7 @@ from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
 from rdfs.evaluation.folders import Row, png_outputs, read_ahead
 from rdfs.evaluation.photo_attacks import attack_photos
 from rdfs.imaging.finding import find_images, name_in
-from rdfs.imaging.images import Pixels, copy_as_png, encode_png, image_hash, to_grey
+from rdfs.imaging.images import Pixels, copy_as_png, encode_png, image_hash, to_grey, with_channels
 from rdfs.imaging.scenes import group_scenes, signature_of
 from rdfs.imaging.tasks import Task, recorded
 from rdfs.metrics.rates import Rate, rate
@@ -82,7 +82,7 @@ def attack_files(
 ) -> AttackedFiles:
     """Attack each image in a folder, and write it with a row of attack.csv.
 
-    With `manipulate`, each image is first made grey and given the detector's own task.
+    With `manipulate`, each image is first given the detector's own channels and task.
     """
     info, label = detector.info, look_up("direction", direction, DIRECTIONS)
     steps = (info.task, info.first, info.then)
@@ -98,11 +98,11 @@ def attack_files(
         rows = {path: outputs.finished(path) for path in names}
         todo = [path for path, row in rows.items() if row is None]
         group: dict[Path, Pixels] = {}
-        photos = read_ahead(todo, colour=not task)
+        photos = read_ahead(todo, colour=not task or info.input.channels == 3)
         for path, pixels in progress(photos, "attacking", "image", total=len(todo)):
             if task and not isinstance(pixels, InputError):
-                seed = (attack.seed, int(image_hash(pixels), 16), 0)
-                (pixels,) = task.make(pixels, seed, [label])
+                seed = (attack.seed, int(image_hash(to_grey(pixels)), 16), 0)
+                (pixels,) = task.make(with_channels(pixels, info.input.channels), seed, [label])
             if isinstance(pixels, InputError):
                 rows[path] = _failed(pixels)
             elif min(pixels.shape[:2]) < info.input.min_side:

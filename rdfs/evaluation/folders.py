@@ -1,4 +1,4 @@
-"""Folders of input images, and the PNG file that each one is_rank_zero to."""
+"""Folders of input images, and the PNG file that each one leads to."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

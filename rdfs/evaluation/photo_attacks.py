@@ -1,6 +1,7 @@
 """Attacks whole photos, grey or colour, by attacking every patch that has a vote."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,11 @@ from rdfs.attacks import Attack
 from rdfs.attacks.victim import try_out
 from rdfs.attacks.wrappers.transformations import fresh_trials
 from rdfs.core.compute.devices import device_of, seeded
+from rdfs.core.compute.inputs import as_pixels
 from rdfs.core.compute.logits import LogitModel, two_classes
 from rdfs.core.errors import look_up, require
 from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
+from rdfs.imaging.image_list import as_stack
 from rdfs.imaging.images import Pixels, checked_photo, to_grey
 from rdfs.metrics.distortion import photo_psnr
 from rdfs.models import Detector
@@ -74,6 +77,7 @@ def attack_photos(
     judge, label = PhotoDetector(detector), look_up("direction", direction, DIRECTIONS)
     taken = judge.detector.info.input
     taken.require_pixels("attack on pixels")
+    judge.output.require_pristine("an attack on photos")
     for photo in map(checked_photo, photos):
         require(min(photo.shape[:2]) >= taken.min_side, "a photo is smaller than a patch")
     if not len(photos):
@@ -85,7 +89,7 @@ def attack_photos(
             if verdicts[number] != CLASS_NAMES[label]:  # There is nothing to overturn.
                 voters[number] = Tiles(corners[:0], patches[:0])
         changed = _attack_voters(judge, voters, attack, label)
-        repeats = _RANDOM_VERDICTS if _is_random(judge.detector, to_grey(photos[0])) else 1
+        repeats = _RANDOM_VERDICTS if _is_random(judge.detector) else 1
         return [
             _outcome(judge, photo, tiles, before, attack, label, repeats)
             for photo, tiles, before in zip(photos, changed, verdicts, strict=True)
@@ -98,12 +102,15 @@ def _attack_voters(
     """Every patch that falls short of the goal is attacked, also one that is wrong already."""
     threshold = judge.thresholds.threshold_for(1 - label)
     victim = _Shifted(judge.detector, threshold + (-attack.margin if label else attack.margin))
-    search, patches = replace(attack, margin=0.0), [tiles.pixels for tiles in voters]
-    if judge.detector.info.patch_size:
-        changed = search(victim, torch.cat(patches), label).images.split([*map(len, patches)])
-    else:
-        changed = [search(victim, whole, label).images for whole in patches]
-    return [Tiles(tiles.corners, new) for tiles, new in zip(voters, changed, strict=True)]
+    search, changed = replace(attack, margin=0.0), dict(enumerate(voters))
+    by_shape = defaultdict(list)
+    for number, tiles in enumerate(voters):
+        by_shape[tiles.pixels.shape[1:]].append(number)
+    for numbers in by_shape.values():
+        patches = [voters[number].pixels for number in numbers]
+        found = search(victim, torch.cat(patches), label).images.split([*map(len, patches)])
+        changed |= {n: Tiles(voters[n].corners, new) for n, new in zip(numbers, found, strict=True)}
+    return [*changed.values()]
 
 
 def _outcome(
@@ -115,9 +122,12 @@ def _outcome(
     label: int,
     repeats: int,
 ) -> AttackedPhoto:
-    pixels = _pasted(to_grey(photo), *changed)
-    if photo.ndim == 3:
-        pixels = _in_colour(photo, pixels, attack)
+    if judge.input.channels == 3:  # A grey file becomes a colour one, unless it stays as it is.
+        photo = judge.as_input(photo) if len(changed.corners) else photo
+        pixels = _pasted(photo, *changed)
+    else:
+        pixels = _pasted(to_grey(photo), *changed)
+        pixels = _in_colour(photo, pixels, attack) if photo.ndim == 3 else pixels
     margin, verdict = _worst_verdict(judge, pixels, label, repeats)
     fooled = verdict == CLASS_NAMES[1 - label] and margin >= attack.margin
     return AttackedPhoto(
@@ -133,16 +143,14 @@ def _outcome(
     )
 
 
-def _is_random(detector: Detector, grey: Pixels) -> bool:
-    side = detector.info.input.min_side
-    return try_out(
-        detector, torch.tensor(grey[None, None, :side, :side]), gradients=False
-    ).is_random
+def _is_random(detector: Detector) -> bool:
+    sample = as_pixels(detector.info.input.probe())
+    return try_out(detector, sample, gradients=False).is_random
 
 
-def _pasted(grey: Pixels, corners: np.ndarray, patches: Tensor) -> Pixels:
-    result = grey.copy()
-    for (top, left), patch in zip(corners, patches[:, 0].numpy(), strict=True):
+def _pasted(photo: Pixels, corners: np.ndarray, patches: Tensor) -> Pixels:
+    result = photo.copy()
+    for (top, left), patch in zip(corners, as_stack(patches), strict=True):
         result[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
     return result
 

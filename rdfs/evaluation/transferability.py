@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from rdfs.attacks import Attack, AttackResult, Ensemble
-from rdfs.core.errors import look_up
+from rdfs.core.goals import Goal
 from rdfs.core.progress import one_job
 from rdfs.core.settings import PositiveInt, checked
-from rdfs.core.specs import DIRECTIONS
+from rdfs.core.specs import OutputSpec
 from rdfs.data import Dataset, Patches
 from rdfs.evaluation.accuracy import unseen_test_patches
-from rdfs.metrics.classification import is_right
 from rdfs.metrics.rates import Rate, rate
-from rdfs.models import wrap
-from rdfs.models.scoring import score
+from rdfs.models.detector import Detector, InDataOrder
+from rdfs.models.own import as_detector
+from rdfs.models.scoring import class_logits
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def transfer(
     attack: Attack,
     *,
     patches: int = 500,
-    direction: str = "hide",
+    direction: str | None = None,
 ) -> Transfer:
     """Attack one detector, and count how often the same images fool others.
 
@@ -52,7 +52,8 @@ def transfer(
         data: a data set. Only test photos that no detector was fitted on are used.
         attack: one from `rdfs.attacks.create`.
         patches: how many to attack.
-        direction: `"hide"` a manipulation, or `"frame"` a pristine patch.
+        direction: `"hide"` a manipulation, `"frame"` a pristine patch, `"untargeted"`, or
+            `"to:CLASS"`. The default is to hide; or with no pristine class, untargeted.
 
     Returns:
         The success and median PSNR on the source, and each target's fooled share.
@@ -65,29 +66,31 @@ def transfer(
     """
     checked("patches", patches, PositiveInt)
     sources = [source] if isinstance(source, nn.Module) else list(source)
-    judges = {name: wrap(network, patch_size=data.patch_size) for name, network in targets.items()}
-    detectors = [
-        *(wrap(network, patch_size=data.patch_size) for network in sources),
-        *judges.values(),
-    ]
-    for detector in detectors:
+    classes, goal = data.output, Goal.parse(direction, data.output)
+    victims = [as_detector(network, data.input, classes) for network in sources]
+    judges = {name: as_detector(network, data.input, classes) for name, network in targets.items()}
+    for detector in (*victims, *judges.values()):
         detector.info.input.require_pixels("attack on pixels")
-    label = look_up("direction", direction, DIRECTIONS)
-    chosen = unseen_test_patches(detectors, data).of_class(label, patches)
-    victims = detectors[: len(sources)]
+    test = unseen_test_patches([*victims, *judges.values()], data)
+    chosen = test.spread(goal.applies_to(test.labels), patches)
     for victim in victims:
-        score(victim, chosen.images)  # Refuses NaN, which an attack would count as a failure.
-    model = victims[0] if len(victims) == 1 else Ensemble(victims)
-    result = attack(model, chosen.images, chosen.labels)
-    fooled = {
-        name: fooled_rate(
-            score(target, chosen.images), score(target, result.images), result.misclassified, chosen
-        )
-        for name, target in judges.items()
-    }
+        # Refuses NaN, which an attack would count as a failure.
+        class_logits(victim, chosen.images, classes)
+    target = goal.target_among(len(classes.classes))
+    result = attack(as_one_model(victims, classes), chosen.images, chosen.labels, target)
+    fooled = {}
+    for name, judge in judges.items():
+        before, after = (class_logits(judge, x, classes) for x in (chosen.images, result.images))
+        fooled[name] = fooled_rate(before, after, result.misclassified, chosen, goal)
     return Transfer(
         success_rate(result, chosen), result.median_psnr, fooled, survival_rate(result, chosen)
     )
+
+
+def as_one_model(detectors: Sequence[Detector], classes: OutputSpec) -> nn.Module:
+    """What an attack on all of these sees, with its logits in the data's order."""
+    members = [InDataOrder(detector, classes) for detector in detectors]
+    return members[0] if len(members) == 1 else Ensemble(members)
 
 
 def success_rate(result: AttackResult, patches: Patches) -> Rate:
@@ -100,7 +103,9 @@ def survival_rate(result: AttackResult, patches: Patches) -> Rate:
     return rate(result.survival.nan_to_num(), patches.scenes, counted)
 
 
-def fooled_rate(before: Tensor, after: Tensor, source_wrong: Tensor, patches: Patches) -> Rate:
-    """From a target's scores, N or keys×N. Counts where it and the source were right before."""
-    counted = is_right(before, patches.labels) & ~source_wrong
-    return rate(~is_right(after, patches.labels), patches.scenes, counted)
+def fooled_rate(
+    before: Tensor, after: Tensor, source_wrong: Tensor, patches: Patches, goal: Goal
+) -> Rate:
+    """From a target's logits, also for many keys. Counts where it and the source were right."""
+    counted = (before.argmax(dim=-1) == patches.labels) & ~source_wrong
+    return rate(goal.is_met(after, patches.labels), patches.scenes, counted)

@@ -54,6 +54,16 @@ def find_images(root: PathLike, *, quiet: bool = False) -> list[Path]:
     return sorted(found, key=lambda path: natural_order(path.as_posix()))
 
 
+def subfolders_of(folder: Path) -> list[Path]:
+    """In natural order, without hidden ones."""
+    found = [
+        path
+        for path in folder.iterdir()
+        if path.is_dir() and not path.name.startswith((*_STRAY_FOLDERS, "__MACOSX"))
+    ]
+    return sorted(found, key=lambda path: natural_order(path.name))
+
+
 def _files_under(root: Path, quiet: bool) -> Iterator[Path]:
     def name_closed_folder(error: OSError) -> None:
         if not quiet:

@@ -1,4 +1,4 @@
-"""Grey images of different sizes, which stand where a tensor of patches otherwise would."""
+"""Images of different sizes, which stand where a tensor of patches otherwise would."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from rdfs.imaging.manipulations import compress_jpeg
 class ImageList:
     """Each is made when it is needed, so a large set takes no memory.
 
-    Iterating gives uint8 1×1×H×W tensors. A mask or positions give a subset.
+    Iterating gives uint8 1×C×H×W tensors. A mask or positions give a subset.
     """
 
     hashes: tuple[str, ...]
@@ -27,8 +27,8 @@ class ImageList:
 
     @classmethod
     def of(cls, images: Iterable[Tensor]) -> "ImageList":
-        """Holds these H×W or 1×1×H×W images in memory."""
-        arrays = [image.reshape(image.shape[-2:]).cpu().numpy() for image in images]
+        """Holds these H×W or 1×C×H×W images in memory."""
+        arrays = [as_stack(image.reshape(1, -1, *image.shape[-2:]))[0] for image in images]
         return cls(tuple(map(image_hash, arrays)), tuple(partial(np.array, a) for a in arrays))
 
     def __len__(self) -> int:
@@ -41,15 +41,26 @@ class ImageList:
         )
 
     def __iter__(self) -> Iterator[Tensor]:
-        return parallel_map(lambda make: torch.from_numpy(make())[None, None], self.makers)
+        return parallel_map(lambda make: as_batch(make()[None]), self.makers)
 
 
 Images = Tensor | ImageList
 
 
+def as_batch(stack: Pixels) -> Tensor:
+    """N×H×W or N×H×W×3 pixels as N×C×H×W."""
+    tensor = torch.from_numpy(np.require(stack, requirements=["C", "W"]))
+    return tensor[:, None] if stack.ndim == 3 else tensor.permute(0, 3, 1, 2)
+
+
+def as_stack(images: Tensor) -> Pixels:
+    """uint8 N×C×H×W as N×H×W, or in colour as N×H×W×3."""
+    return images.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy()
+
+
 def image_at(images: Images, row: int) -> Pixels:
-    """One grey image, as H×W."""
-    return images.makers[row]() if isinstance(images, ImageList) else images[row, 0].numpy()
+    """One image, as H×W or H×W×3."""
+    return images.makers[row]() if isinstance(images, ImageList) else as_stack(images[row, None])[0]
 
 
 def compressed(images: Any, quality: int) -> Any:
@@ -60,4 +71,4 @@ def compressed(images: Any, quality: int) -> Any:
 
     if isinstance(images, ImageList):
         return replace(images, makers=tuple(partial(at, row) for row in range(len(images))))
-    return torch.from_numpy(np.stack([*map(at, range(len(images)))]))[:, None]
+    return as_batch(np.stack([*map(at, range(len(images)))]))

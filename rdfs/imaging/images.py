@@ -76,6 +76,18 @@ def to_grey(pixels: Pixels) -> Pixels:
     return pixels if pixels.ndim == 2 else np.array(Image.fromarray(pixels).convert("L"))
 
 
+def with_channels(pixels: Pixels, channels: int) -> Pixels:
+    """A photo as grey H×W, or as H×W×3. A grey file has three equal channels."""
+    if channels == 1:
+        return to_grey(pixels)
+    return pixels if pixels.ndim == 3 else np.dstack([pixels] * 3)
+
+
+def resized(pixels: Pixels, size: int) -> Pixels:
+    """As torchvision's `Resize((size, size))` makes it of a Pillow image."""
+    return np.array(Image.fromarray(pixels).resize((size, size), Image.Resampling.BILINEAR))
+
+
 def memory_share(*paths: Path) -> float:
     """The files' share of the pixels that may be decoded at once."""
     pixels = 0
@@ -83,6 +95,12 @@ def memory_share(*paths: Path) -> float:
         with suppress(InputError), opened(path) as image:
             pixels += image.width * image.height
     return pixels / _PIXELS_AT_ONCE
+
+
+def read_size(path: PathLike) -> tuple[int, int]:
+    """The shorter and the longer side, from the header alone."""
+    with opened(path) as image:
+        return min(image.size), max(image.size)
 
 
 def read_compression(path: PathLike) -> Compression:

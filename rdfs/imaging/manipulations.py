@@ -1,4 +1,4 @@
-"""The image operations that detectors learn to find. Each maps grey uint8 to grey uint8."""
+"""The image operations that detectors learn to find. Each takes grey or RGB uint8."""
 
 import io
 from collections.abc import Callable, Mapping
@@ -13,6 +13,8 @@ from rdfs.core.errors import look_up, require
 from rdfs.imaging import embedders
 from rdfs.imaging.decoding import MAX_PIXELS
 from rdfs.imaging.images import Pixels
+
+Edit = Callable[[Pixels, float, np.random.Generator], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Manipulation:
-    apply: Callable[[Pixels, float, np.random.Generator], np.ndarray]
+    apply: Edit
     setting: Setting
 
 
@@ -55,16 +57,20 @@ def _median(image: Pixels, window: float, rng: np.random.Generator) -> np.ndarra
 
 
 def _resize(method: int, image: Pixels, factor: float, rng: np.random.Generator) -> np.ndarray:
-    if min(image.shape) * factor < 1:
+    if min(image.shape[:2]) * factor < 1:
         return image[:1, :1]
     require(
-        image.size * factor**2 <= MAX_PIXELS,
+        image.shape[0] * image.shape[1] * factor**2 <= MAX_PIXELS,
         f"resizing would pass the limit of {MAX_PIXELS // 10**6} megapixels; use a smaller factor",
     )
     return cv2.resize(image, None, fx=factor, fy=factor, interpolation=method)
 
 
 def _clahe(image: Pixels, clip: float, rng: np.random.Generator) -> np.ndarray:
+    if image.ndim == 3:  # Editors equalise the brightness, and keep the hues.
+        planes = cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb)
+        planes[..., 0] = _clahe(np.ascontiguousarray(planes[..., 0], np.uint8), clip, rng)
+        return cv2.cvtColor(planes, cv2.COLOR_YCrCb2RGB)
     return cv2.createCLAHE(clipLimit=clip, tileGridSize=(8, 8)).apply(image)
 
 
@@ -90,6 +96,15 @@ def compress_jpeg(image: Pixels, quality: int) -> Pixels:
     return np.array(Image.open(buffer))
 
 
+def _in_each_channel(embed: Edit) -> Edit:
+    def apply(image: Pixels, value: float, rng: np.random.Generator) -> np.ndarray:
+        if image.ndim == 2:
+            return embed(image, value, rng)
+        return np.dstack([embed(image[..., channel], value, rng) for channel in range(3)])
+
+    return apply
+
+
 def _resizing(name: str, method: int) -> Manipulation:
     return Manipulation(partial(_resize, method), Setting(f"scale factor, {name}", 0.8, 0.01, 4))
 
@@ -104,13 +119,22 @@ MANIPULATIONS = {
     "awgn": Manipulation(_awgn, Setting("noise deviation in grey levels", 1, 0.1, 255)),
     "blur": Manipulation(_blur, Setting("Gaussian deviation in pixels", 1, 0.1, 50)),
     "jpeg": Manipulation(_jpeg, Setting("whole-number quality", 75, 1, 100, step=1)),
-    "cox": Manipulation(embedders.cox, Setting("strength of Cox's spread spectrum", 0.1, 0.001, 1)),
-    "piva": Manipulation(
-        embedders.piva, Setting("strength of Piva's spread spectrum", 0.2, 0.001, 1)
+    "cox": Manipulation(
+        _in_each_channel(embedders.cox), Setting("strength of Cox's spread spectrum", 0.1, 0.001, 1)
     ),
-    "block": Manipulation(embedders.block, Setting("strength of 8×8 spread spectrum", 3, 0.1, 50)),
-    "qim": Manipulation(embedders.qim, Setting("QIM rate in bits a pixel", 0.1, 0.001, 0.3)),
-    "lsb": Manipulation(embedders.lsb, Setting("LSB rate in bits a pixel", 0.3, 0.001, 1)),
+    "piva": Manipulation(
+        _in_each_channel(embedders.piva),
+        Setting("strength of Piva's spread spectrum", 0.2, 0.001, 1),
+    ),
+    "block": Manipulation(
+        _in_each_channel(embedders.block), Setting("strength of 8×8 spread spectrum", 3, 0.1, 50)
+    ),
+    "qim": Manipulation(
+        _in_each_channel(embedders.qim), Setting("QIM rate in bits a pixel", 0.1, 0.001, 0.3)
+    ),
+    "lsb": Manipulation(
+        _in_each_channel(embedders.lsb), Setting("LSB rate in bits a pixel", 0.3, 0.001, 1)
+    ),
 }
 
 

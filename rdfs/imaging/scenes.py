@@ -16,6 +16,8 @@ _SIDE, _BORDER, _FREQUENCIES = 64, 3, 16
 _BITS = _FREQUENCIES**2
 # Unlike photos differ in 128 ± 8 bits, and a copy seldom in more than 50.
 _MAX_DISTANCE = 68
+# Where most pairs are nearer than usual, a copy must lie as many deviations below them.
+_FEWEST_TO_TELL, _USUAL_DISTANCE, _DEVIATIONS, _MIN_LIMIT = 32, 124, 7.5, 24
 # A photo with less structure than this is known only by its name and its exact pixels. What little
 # it has, such as a frame or a date stamp, may be the same in other photos.
 _MIN_SPREAD, _MIN_COEFFICIENT = 0.1, 0.2
@@ -58,10 +60,23 @@ def group_scenes(signatures: Sequence[str], names: Sequence[Hashable] = ()) -> n
     rows = np.flatnonzero([bool(signature) for signature in signatures])
     packed = np.frombuffer(bytes.fromhex("".join(signatures)), np.uint8)
     bits = np.unpackbits(packed).reshape(-1, _BITS)
+    limit = _max_distance(bits)
     for runs in _candidates(bits):
-        pairs = [rows[run[_like_pairs(bits[run])]] for run in runs]
+        pairs = [rows[run[_like_pairs(bits[run], limit)]] for run in runs]
         scenes = _joined(scenes, np.concatenate(pairs))
     return scenes
+
+
+def _max_distance(bits: np.ndarray) -> float:
+    """Lower in a set whose unlike images resemble each other, as aligned faces do."""
+    if len(bits) < _FEWEST_TO_TELL:
+        return _MAX_DISTANCE
+    first, second = np.random.default_rng(0).integers(len(bits), size=(2, 4000))
+    distances = (bits[first] != bits[second]).sum(axis=1)[first != second]
+    low, middle = np.quantile(distances, (0.16, 0.5))
+    if middle >= _USUAL_DISTANCE:
+        return _MAX_DISTANCE
+    return float(np.clip(middle - _DEVIATIONS * (middle - low), _MIN_LIMIT, _MAX_DISTANCE))
 
 
 def _candidates(bits: np.ndarray) -> Iterator[list[np.ndarray]]:
@@ -75,9 +90,9 @@ def _candidates(bits: np.ndarray) -> Iterator[list[np.ndarray]]:
         yield np.array_split(keys.argsort(), len(bits) // _RUN)
 
 
-def _like_pairs(bits: np.ndarray) -> np.ndarray:
+def _like_pairs(bits: np.ndarray, limit: float) -> np.ndarray:
     signs = 2 * bits.astype(np.float32) - 1
-    pairs = np.argwhere(signs @ signs.T >= _BITS - 2 * _MAX_DISTANCE)
+    pairs = np.argwhere(signs @ signs.T >= _BITS - 2 * limit)
     return pairs[pairs[:, 0] < pairs[:, 1]]
 
 

@@ -1,7 +1,7 @@
 """Tasks: what is done to the manipulated class, and to both classes before and after it.
 
 Text such as `median:3`, `resize:0.6..0.9` (a range), `median|blur` (one or the other) and
-`resize,jpeg:90` (one after the other) is parsed here.
+`resize,jpeg:90` (one after the other) is parsed here. In `median;blur`, each is a class.
 """
 
 import re
@@ -13,6 +13,7 @@ import numpy as np
 
 from rdfs.core.errors import UsageError, require
 from rdfs.core.plugins import import_reference, is_reference
+from rdfs.core.specs import OutputSpec
 from rdfs.imaging.images import Pixels
 from rdfs.imaging.manipulations import MANIPULATIONS, alternatives, parse_step
 
@@ -36,32 +37,54 @@ class Operation:
 
 @dataclass(frozen=True)
 class Task:
-    """Makes the two classes from one photo."""
+    """Makes the classes from one photo: the pristine one, and one for each manipulation."""
 
-    manipulation: Operation
+    manipulations: tuple[Operation, ...]
     first: Operation
     then: Operation
 
     @classmethod
     def parse(
-        cls, task: OperationLike, first: OperationLike = None, then: OperationLike = None
+        cls,
+        task: OperationLike,
+        first: OperationLike = None,
+        then: OperationLike = None,
+        classes: Sequence[OperationLike] = (),
     ) -> "Task":
-        return cls(parse_operation(task), parse_operation(first), parse_operation(then))
+        listed = classes or (task.split(";") if isinstance(task, str) else [task])
+        manipulations = tuple(map(parse_operation, listed))
+        return cls(manipulations, parse_operation(first), parse_operation(then))
+
+    @property
+    def name(self) -> str:
+        return ";".join(manipulation.name for manipulation in self.manipulations)
 
     @property
     def names(self) -> tuple[str, str, str]:
-        return self.manipulation.name, self.first.name, self.then.name
+        return self.name, self.first.name, self.then.name
+
+    @property
+    def output(self) -> OutputSpec:
+        """Its classes. Their names have settings only where they would be equal without."""
+        if len(self.manipulations) == 1:
+            return OutputSpec()
+        names = [manipulation.name for manipulation in self.manipulations]
+        short = [re.sub(r":[\d.]+", "", name) for name in names]
+        return OutputSpec(classes=("pristine", *(short if len({*short}) == len(short) else names)))
 
     @property
     def is_built_in(self) -> bool:
         return all(map(_is_built_in, self.names))
 
     def make(self, image: Pixels, seed: Sequence[int], labels: Sequence[int]) -> list[Pixels]:
-        """The photo as each of `labels`: 0 pristine, 1 manipulated."""
+        """The photo as each of `labels`: 0 is pristine. With no manipulation, all are alike."""
         before, during, after = np.random.SeedSequence(seed).spawn(3)
         pristine = self.first.apply(image, np.random.default_rng(before))
+        edits = self.manipulations
         classes = [
-            self.manipulation.apply(pristine, np.random.default_rng(during)) if label else pristine
+            edits[(label - 1) % len(edits)].apply(pristine, np.random.default_rng(during))
+            if label
+            else pristine
             for label in labels
         ]
         # Both classes get the same draw, so that they differ only in the manipulation.
@@ -94,7 +117,7 @@ def recorded(name: str | None, option: str) -> str:
 
 
 def _is_built_in(name: str) -> bool:
-    steps = {step.strip().partition(":")[0] for step in re.split("[,|]", name)}
+    steps = {step.strip().partition(":")[0] for step in re.split("[,|;]", name)}
     return steps <= {"none", *MANIPULATIONS}
 
 
@@ -137,8 +160,9 @@ def _custom(function: ImageFunction, name: str) -> Operation:
         with _user_code:
             result = np.asarray(function(image.copy()))
         require(
-            result.dtype == np.uint8 and result.ndim == 2,
-            f"{name} returned {result.dtype} of shape {result.shape}; a task must return uint8 H×W",
+            result.dtype == np.uint8 and result.ndim > 1 and result.shape[2:] == image.shape[2:],
+            f"{name} returned {result.dtype} of shape {result.shape}; a task must return uint8 H×W"
+            + "×3" * (image.ndim == 3),
         )
         return np.ascontiguousarray(result)
 

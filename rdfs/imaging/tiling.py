@@ -13,11 +13,12 @@ def grid(shape: tuple[int, ...], size: int) -> NDArray[np.int64]:
 
 
 def cut(image: Pixels, corners: NDArray[np.int64], height: int, width: int) -> Pixels:
-    """Copies of the rectangles at `corners`, as N×height×width."""
+    """Copies of the rectangles at `corners`, as N×height×width, and ×3 in colour."""
+    shape = (height, width, *image.shape[2:])
     if not len(corners):
-        return np.empty((0, height, width), np.uint8)
-    windows = np.lib.stride_tricks.sliding_window_view(image, (height, width))
-    return windows[corners[:, 0], corners[:, 1]]
+        return np.empty((0, *shape), np.uint8)
+    windows = np.lib.stride_tricks.sliding_window_view(image, shape)
+    return windows[corners[:, 0], corners[:, 1]].reshape(-1, *shape)
 
 
 def evenly_spaced(count: int, limit: int) -> NDArray[np.int64]:

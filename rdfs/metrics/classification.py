@@ -1,11 +1,14 @@
 """Accuracy, AUC and thresholds, from suspicion scores and labels."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from rdfs.core.specs import PRISTINE, is_flagged
+from rdfs.core.specs import CLASS_NAMES, PRISTINE, OutputSpec, is_flagged, lead_over
 from rdfs.metrics.rates import Rate, rate
 
 
@@ -17,6 +20,7 @@ class Evaluation:
         accuracy: the mean of the classes' accuracies.
         detection, false_alarms: the shares of manipulated and of pristine images that are flagged.
         seen_images: how many photos were left out, as the detector was fitted on them.
+        classes, confusion: a row for each true class, which counts the answers for each class.
     """
 
     accuracy: Rate
@@ -24,33 +28,62 @@ class Evaluation:
     false_alarms: Rate
     auc: float
     seen_images: int = 0
+    classes: tuple[str, ...] = CLASS_NAMES
+    confusion: list[list[int]] = field(default_factory=list)
 
     @property
     def better_than_chance(self) -> bool:
         # On two or three photos even a perfect score has an interval that reaches 50%.
-        return self.accuracy.low > 0.5 or self.accuracy.value > 0.8
+        return self.accuracy.low > 1 / len(self.classes) or self.accuracy.value > 0.8
+
+    @property
+    def rates(self) -> dict[str, Any]:
+        """Its main figures, as the columns of a table."""
+        return {
+            name: asdict(self)[name] for name in ("accuracy", "detection", "false_alarms", "auc")
+        }
 
     def __str__(self) -> str:
         text = (
             f"balanced accuracy {self.accuracy} on {self.accuracy.count} patches of "
-            f"{self.accuracy.images} images; detection {self.detection}; "
-            f"false alarms {self.false_alarms}; AUC {self.auc:.4f}"
+            f"{self.accuracy.images} images"
         )
-        return text if self.better_than_chance else f"{text}; not shown to be better than chance"
+        if self.detection.count:
+            text += f"; detection {self.detection}; false alarms {self.false_alarms}"
+            text += f"; AUC {self.auc:.4f}"
+        text += "" if self.better_than_chance else "; not shown to be better than chance"
+        return text if len(self.classes) == 2 else f"{text}\n{self._matrix()}"
+
+    def _matrix(self) -> str:
+        rows = [("true \\ answer", *self.classes)]
+        rows += [(n, *map(str, row)) for n, row in zip(self.classes, self.confusion, strict=True)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
 
 
-def summarise(
-    scores: Tensor, labels: Tensor, scenes: np.ndarray, seen_images: int = 0
+def summarise(scores: Tensor, labels: Tensor, scenes: np.ndarray) -> Evaluation:
+    """Rates from N suspicion scores of two classes, or from keys×N."""
+    logits = torch.stack([torch.zeros_like(scores), scores], dim=-1)
+    return summarise_logits(logits, labels, scenes, OutputSpec())
+
+
+def summarise_logits(
+    logits: Tensor, labels: Tensor, scenes: np.ndarray, classes: OutputSpec, seen_images: int = 0
 ) -> Evaluation:
-    """Rates from N scores, or from keys×N."""
-    values, is_pristine = np.atleast_2d(scores.numpy()), labels.numpy() == PRISTINE
-    flagged = is_flagged(values)
+    """Rates from N×classes logits in the data's order, or from keys×N×classes."""
+    answers, count = logits.argmax(dim=-1), len(classes.classes)
+    confusion = (labels * count + answers).flatten().bincount(minlength=count**2)
+    scores, is_pristine = np.atleast_2d(lead_over(logits).numpy()), labels.numpy() == PRISTINE
+    flagged, has_pristine = is_flagged(scores), classes.pristine is not None
+    auc = np.mean([_auc(row[is_pristine], row[~is_pristine]) for row in scores])
     return Evaluation(
-        accuracy=rate(is_right(scores, labels), scenes, class_weights(labels)),
-        detection=rate(flagged, scenes, ~is_pristine),
-        false_alarms=rate(flagged, scenes, is_pristine),
-        auc=float(np.mean([_auc(row[is_pristine], row[~is_pristine]) for row in values])),
+        accuracy=rate(answers == labels, scenes, class_weights(labels)),
+        detection=rate(flagged, scenes, ~is_pristine & has_pristine),
+        false_alarms=rate(flagged, scenes, is_pristine & has_pristine),
+        auc=float(auc) if has_pristine else math.nan,
         seen_images=seen_images,
+        classes=classes.classes,
+        confusion=confusion.view(count, count).tolist(),
     )
 
 
@@ -66,10 +99,10 @@ def class_weights(labels: Tensor, pristine_weight: float = 1) -> Tensor:
     return weights[labels]
 
 
-def balanced_accuracy(scores: Tensor, labels: Tensor, pristine_weight: float = 1) -> float:
-    """The mean of the classes' accuracies."""
+def balanced_accuracy(logits: Tensor, labels: Tensor, pristine_weight: float = 1) -> float:
+    """The mean of the classes' accuracies, from N×classes logits."""
     weights = class_weights(labels, pristine_weight)
-    return (weights[is_right(scores, labels)].sum() / weights.sum()).item()
+    return (weights[logits.argmax(dim=1) == labels].sum() / weights.sum()).item()
 
 
 def threshold_for(pristine_scores: Tensor, false_alarms: float) -> Tensor:

@@ -42,10 +42,14 @@ def write_audit(
     if folder:
         folder.write("curves.csv", encode_csv(map(flatten, results["curves"])))
         picture = save_figure(_security_curves, results["curves"], folder, "curves")
-        page = render("audit.html", **results, picture=picture, captions=_AXES, methods=methods)
+        page = render("audit.html", **results, picture=picture, caption=_caption, methods=methods)
         folder.write("report.html", encode_text(page))
         folder.write("results.json", encode_text(text))
     return json.loads(text)
+
+
+def _caption(direction: str) -> str:
+    return _AXES.get(direction, f"patches that withstand ({direction}), %")
 
 
 def _security_curves(rows: Sequence[Row]) -> Figure:
@@ -59,7 +63,7 @@ def _security_curves(rows: Sequence[Row]) -> Figure:
                 rates, worst = [row["right"] for row in curve], attacker == "worst case"
                 band(axes, range(len(budgets)), rates, attacker, None if worst else number)
         axes.set_xticks(range(len(budgets)), [f"{b:g}" if b else "none" for b in budgets])
-        axes.set(xlabel="attacker's budget, dB of PSNR", ylabel=_AXES[direction], ylim=(-2, 102))
+        axes.set(xlabel="attacker's budget, dB of PSNR", ylabel=_caption(direction), ylim=(-2, 102))
         axes.grid(alpha=0.25)
     shared_legend(figure)
     return figure

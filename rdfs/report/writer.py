@@ -26,7 +26,7 @@ from rdfs.report.rows import Row, distinct, flatten, only, where
 
 RESULTS_FORMAT = 1
 _TABLES = (
-    *("data", "clean", "roc", "attacks", "transfer", "feature_attacks"),
+    *("data", "clean", "confusion", "roc", "attacks", "transfer", "feature_attacks"),
     *("rdfs_clean", "rdfs_attacked", "clean_scores", "attack_scores", "rdfs_scores"),
 )
 _FIGURES = ("roc", "transfer", "margin", "rdfs-equal", "rdfs-own", "rdfs-errors")
@@ -84,7 +84,8 @@ def save_figure(
 
 
 def _figures(tables: Mapping[str, list[Row]], task: str) -> Iterator[tuple[str, Figure]]:
-    yield "roc", figures.roc(where(tables["roc"], task=task))
+    if curves := where(tables["roc"], task=task):
+        yield "roc", figures.roc(curves)
     if transfer := where(tables["transfer"], task=task):
         yield "transfer", figures.transfer_matrices(transfer)
         if len(distinct(transfer, "margin")) > 2 and len(distinct(transfer, "source")) > 1:

@@ -7,22 +7,23 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from rdfs.attacks import AttackResult, Ensemble
+from rdfs.attacks import AttackResult
 from rdfs.core.compute.devices import device_of
 from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.goals import Goal
 from rdfs.core.identity import description_of
 from rdfs.core.keys import Key, holds_secret
 from rdfs.core.progress import progress
-from rdfs.core.specs import DIRECTIONS
 from rdfs.data import Dataset, Patches
+from rdfs.evaluation.transferability import as_one_model
 from rdfs.imaging.image_list import Images
 from rdfs.models import Detector
 from rdfs.models.detector import FeatureDetector, with_features
-from rdfs.models.heads import score_heads
-from rdfs.models.scoring import score
+from rdfs.models.heads import head_logits
+from rdfs.models.scoring import class_logits, features_of
 from rdfs.study.plan import Trial, study_head_recipe
 from rdfs.study.settings import Study
-from rdfs.training.features import CachedFeatures, cache_features, features_of
+from rdfs.training.features import CachedFeatures, cache_features
 from rdfs.training.heads import Bank, fit_heads, packed, unpacked
 from rdfs.training.recipes import AnyHeadRecipe
 
@@ -32,7 +33,7 @@ _CONTROL_HEADS = 5
 
 @dataclass(frozen=True)
 class KeyedScores:
-    """Heads for all keys at one K, with their keys×N scores of the clean patches."""
+    """Heads for all keys at one K, with their keys×N×classes logits of the clean patches."""
 
     heads: Bank
     validation: Tensor
@@ -90,8 +91,12 @@ class DetectorRun:
         return sorted({self.split.feature_count(), *given}, reverse=True)
 
     @cached_property
+    def goal(self) -> Goal:
+        return Goal.parse(self.study.direction, self.data.output)
+
+    @cached_property
     def attacked_patches(self) -> Patches:
-        return self.test.of_class(DIRECTIONS[self.study.direction], self.study.attacked_patches)
+        return self.test.spread(self.goal.applies_to(self.test.labels), self.study.attacked_patches)
 
     @cached_property
     def cached_features(self) -> CachedFeatures:
@@ -105,10 +110,14 @@ class DetectorRun:
         for name in ("cached_features", "test_features"):
             vars(self).pop(name, None)
 
-    def scores(self, images: Images) -> Tensor:
-        path = self.cache.path("scores", self.identity, images)
+    def logits(self, images: Images) -> Tensor:
+        """N×classes, in the order of the data's classes."""
+        classes = self.data.output
+        path = self.cache.path("logits", self.identity, images, classes)
         doing = f"scoring clean patches with {self.label}"
-        return self.cache.tensors(path, doing, lambda: {"": score(self.detector, images)})[""]
+        return self.cache.tensors(
+            path, doing, lambda: {"": class_logits(self.detector, images, classes)}
+        )[""]
 
     def keyed(self, k: int) -> KeyedScores:
         count, seed = self.study.keys, self.study.seed
@@ -120,8 +129,8 @@ class DetectorRun:
             return packed(fit_heads(self.cached_features, keys, k, self.recipe, seed))
 
         def score_clean() -> dict[str, Tensor]:
-            validation = score_heads(heads, self.cached_features.validation)
-            return {"validation": validation, "test": score_heads(heads, self.test_features)}
+            validation = head_logits(heads, self.cached_features.validation)
+            return {"validation": validation, "test": head_logits(heads, self.test_features)}
 
         where = f"{count} heads on {k} features of {self.label}"
         path = self.cache.path("heads", *self.head_inputs(k), count)
@@ -139,14 +148,16 @@ def attacked(sources: Sequence[DetectorRun], trial: Trial) -> Attacked:
     """The trial against one detector, or against several together, on the first one's patches."""
     first, attack, patches = sources[0], trial.attack, sources[0].attacked_patches
     label = "+".join(source.label for source in sources)
-    model = first.detector if len(sources) == 1 else Ensemble(source.detector for source in sources)
-    identities = (*(source.identity for source in sources), description_of(attack))
+    classes = first.data.output
+    model = as_one_model([source.detector for source in sources], classes)
+    target = first.goal.target_among(len(classes.classes))
+    identities = (*(source.identity for source in sources), description_of(attack), classes, target)
 
     def step(some: Patches, doing: str) -> AttackResult:
         def compute() -> dict[str, Tensor]:
             # A step on whole images has just one.
             images = some.images if isinstance(some.images, Tensor) else next(iter(some.images))
-            return vars(attack(model, images, some.labels))
+            return vars(attack(model, images, some.labels, target))
 
         path = first.cache.path("attack", *identities, some.images, some.labels)
         return AttackResult(**first.cache.tensors(path, doing, compute))

@@ -15,6 +15,7 @@ from rdfs.core.settings import NonNegativeInt, checked
 from rdfs.data import Dataset
 from rdfs.imaging.tasks import covers
 from rdfs.models import Detector
+from rdfs.models.own import as_detector
 from rdfs.study.settings import Study, entry_table, task_name
 from rdfs.training import train
 from rdfs.training.recipes import network_recipe
@@ -42,7 +43,8 @@ def to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[D
     name, label, own = entry_table(entry, "models")
     only_images, only_task = own.pop("images", None), own.pop("task", None)
     kind = models.KINDS.get(name) if isinstance(name, str) else None
-    shared = study.training if kind is None or kind.trains_by_gradient else {}
+    descends = (kind is None or kind.trains_by_gradient) and not own.get("frozen")
+    shared = study.training if descends else {}
     settings: dict[str, Any] = {"seed": study.seed, "preset": study.preset} | shared | own
     seed, preset = checked("seed", settings.pop("seed"), NonNegativeInt), settings.pop("preset")
     if isinstance(name, torch.nn.Module):
@@ -51,6 +53,8 @@ def to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[D
         name = str(name)
     untrained, training, _ = resolve_training(name, study.input, settings, preset=preset, seed=seed)
     label, training["seed"] = label or name, seed
+    taken = untrained.info.input
+    taken.require_accepts(replace(study.input, content=taken.content), label)
     specs = [
         DetectorSpec(
             f"{label}@{images}" if len(tasks_of) > 1 else label, images, task, untrained, training
@@ -63,9 +67,8 @@ def to_train(entry: Any, study: Study, tasks_of: dict[str, list[str]]) -> list[D
     return specs
 
 
-def ready_made(
-    entry: Any, study: Study, tasks_of: dict[str, list[str]], base: Path
-) -> DetectorSpec:
+def loaded(entry: Any, study: Study, base: Path) -> DetectorSpec:
+    """An entry of `detectors`. Its images and task are empty unless it names them."""
     name, label, table = entry_table(entry, "detectors")
     for key in table:
         look_up(
@@ -73,16 +76,22 @@ def ready_made(
         )
     file = None
     if isinstance(name, torch.nn.Module):
-        detector = models.wrap(name, patch_size=study.patch_size)
+        detector = as_detector(name, study.input)
         label = label or detector.info.architecture
     else:
         is_file = name not in checkpoints.files() and (Path(name).suffix or (base / name).exists())
         file = base / name if is_file else None
         detector = models.load(file or name, model=table.get("model"))
         label = label or Path(name).stem
-    images = table.get("images", next(iter(tasks_of)))
+    task = task_name(table["task"]) if "task" in table else ""
+    return DetectorSpec(label, table.get("images", ""), task, detector, file=file)
+
+
+def ready_made(spec: DetectorSpec, study: Study, tasks_of: dict[str, list[str]]) -> DetectorSpec:
+    """A loaded detector, on its image set and task."""
+    label, detector, images = spec.label, spec.detector, spec.images or next(iter(tasks_of))
     tasks = look_up("image set", images, tasks_of)
-    task = task_name(table["task"]) if "task" in table else detector.info.task or tasks[0]
+    task = spec.task or detector.info.task or tasks[0]
     if (
         task not in tasks
         and len(covered := [offered for offered in tasks if covers(task, offered)]) == 1
@@ -96,7 +105,7 @@ def ready_made(
     detector.info.input.require_accepts(
         replace(study.input, content=detector.info.input.content), label
     )
-    return DetectorSpec(label, images, task, detector, file=file)
+    return replace(spec, images=images, task=task)
 
 
 def trained(
@@ -110,7 +119,7 @@ def trained(
     recipe: object = start.info.settings
     if start.kind.trains_by_gradient:
         recipe = network_recipe(start.info, device, len(data.train), changes)
-    inputs = (recipe, spec.training["seed"], data.fitting_fingerprint)
+    inputs = (recipe, spec.training["seed"], data.fitting_fingerprint, data.output)
     path = cache.path("detector", start.fingerprint(), *inputs)
     if not path.exists():
         log.info("training %s for %s", spec.label, spec.task)

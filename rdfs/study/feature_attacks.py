@@ -11,10 +11,10 @@ from rdfs.attacks import FeatureResult
 from rdfs.core.compute.devices import exact_evaluation
 from rdfs.metrics.rates import rate
 from rdfs.models.classical.learner import FittedHead
+from rdfs.models.scoring import features_of
 from rdfs.report.rows import Row
 from rdfs.study.detector_run import DetectorRun
 from rdfs.study.plan import FeatureTrial
-from rdfs.training.features import features_of
 from rdfs.training.heads import Bank, fit_attacker_heads
 
 
@@ -58,6 +58,11 @@ class FeatureAttacks:
     def _attack(self, trial: FeatureTrial, k: int) -> FeatureResult:
         head, subsets = self.run.split.head, trial.attack.subsets
 
+        self.run.data.output.require_two_classes("an attack on features")
+
+        def own_head(features: Tensor) -> Tensor:
+            return self.run.split.suspicion_in(self.run.split.from_features(features))
+
         def mean_of_guesses(features: Tensor) -> Tensor:
             return self._guessed_heads(k)(features)[:subsets].mean(dim=0)
 
@@ -67,8 +72,8 @@ class FeatureAttacks:
             scale[head.layers.indices] = head.layers.scale / head.layers.scale.mean()
         others = self.run.test.labels != self.patches.labels[0]
         typical = self.run.test_features[others].mean(dim=0)
-        with exact_evaluation(head):
-            victim = mean_of_guesses if subsets else head
+        with exact_evaluation(self.run.split):
+            victim = mean_of_guesses if subsets else own_head
             return trial.attack(victim, self.features, self.patches.labels, scale, typical)
 
     def _guessed_heads(self, k: int) -> Bank:

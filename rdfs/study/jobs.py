@@ -43,7 +43,7 @@ def jobs_for(task_run: TaskRun, labels: list[str]) -> Iterator[Job]:
 
     def score() -> None:
         for test in task_run.tests.values():
-            task_run.runs[label].scores(test.images)
+            task_run.runs[label].logits(test.images)
 
     def fit_heads(k: int | str) -> None:
         run = task_run.activate(label)
@@ -54,7 +54,7 @@ def jobs_for(task_run: TaskRun, labels: list[str]) -> Iterator[Job]:
 
     def protect() -> None:
         run = task_run.activate(label)
-        run.scores(run.data.validation.images)
+        run.logits(run.data.validation.images)
         protected_file(run)
 
     yield from (partial(attack, trial) for trial in plan.trials)

@@ -6,13 +6,17 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
+from rdfs.core.specs import PRISTINE, OutputSpec, lead_over
 from rdfs.data import Dataset, Patches
 from rdfs.evaluation.transferability import fooled_rate, success_rate, survival_rate
 from rdfs.imaging.image_list import image_at
 from rdfs.imaging.images import Pixels
-from rdfs.metrics.classification import summarise
-from rdfs.models.scoring import score
+from rdfs.metrics.classification import summarise_logits
+from rdfs.models.scoring import class_logits
 from rdfs.report.rows import Row
 from rdfs.study.detector_run import Attacked, DetectorRun
 
@@ -41,6 +45,14 @@ def sample_rows(shared: Row, patches: Patches, **columns: Iterable[Any]) -> Iter
         yield shared | dict(zip(table, values, strict=True))
 
 
+def scores_in(logits: Tensor, patches: Patches, classes: OutputSpec) -> Tensor:
+    """Each patch's suspicion; or with no pristine class, the lead of the best wrong one."""
+    if classes.pristine is not None:
+        return lead_over(logits)
+    is_true = functional.one_hot(patches.labels, len(classes.classes)).bool()
+    return logits.masked_fill(is_true, -torch.inf).amax(dim=-1) - (logits * is_true).sum(dim=-1)
+
+
 def describe_data(results: Results, task: str, images: str, data: Dataset, test: Patches) -> None:
     results.tables["data"].append(
         {"task": task, "images": images, "first": data.task.first.name, "then": data.task.then.name}
@@ -55,14 +67,23 @@ def measure_clean(
 ) -> None:
     from sklearn.metrics import roc_curve
 
-    scores = run.scores(test.images)
+    logits, classes = run.logits(test.images), run.data.output
     shared = {"task": task, "detector": run.label, "images": images}
-    evaluation = summarise(scores, test.labels, test.scenes)
-    figures = asdict(evaluation) | {"better_than_chance": evaluation.better_than_chance}
-    del figures["seen_images"]
+    evaluation = summarise_logits(logits, test.labels, test.scenes, classes)
+    figures = evaluation.rates | {"better_than_chance": evaluation.better_than_chance}
     results.tables["clean"].append(shared | figures)
-    results.samples["clean_scores"] += sample_rows(shared, test, score=scores)
-    false_alarms, detection, _ = roc_curve(test.labels, scores)
+    results.samples["clean_scores"] += sample_rows(
+        shared, test, score=scores_in(logits, test, classes)
+    )
+    if len(classes.classes) > 2:
+        results.tables["confusion"] += [
+            shared | {"class": truth, "answer": answer, "count": count}
+            for truth, row in zip(classes.classes, evaluation.confusion, strict=True)
+            for answer, count in zip(classes.classes, row, strict=True)
+        ]
+    if classes.pristine is None:
+        return
+    false_alarms, detection, _ = roc_curve(test.labels != PRISTINE, lead_over(logits))
     reached = detection[false_alarms.searchsorted(_ROC_FALSE_ALARMS, "right") - 1]
     results.tables["roc"] += [
         shared | {"false_alarms": x, "detection": y}
@@ -89,9 +110,12 @@ def measure_transfer(
         | quality
     )
     for target in targets:
-        before, after = (score(target.detector, x) for x in (patches.images, result.images))
+        classes = target.data.output
+        before, after = (
+            class_logits(target.detector, x, classes) for x in (patches.images, result.images)
+        )
         pair = shared | {"target": target.label}
-        fooled = fooled_rate(before, after, result.misclassified, patches)
+        fooled = fooled_rate(before, after, result.misclassified, patches, target.goal)
         results.tables["transfer"].append(pair | {"fooled": asdict(fooled)} | quality)
         results.samples["attack_scores"] += sample_rows(
             pair,
@@ -100,8 +124,8 @@ def measure_transfer(
             success=result.success,
             psnr=result.psnr,
             source_margin=result.margin,
-            target_score_before=before,
-            target_score_after=after,
+            target_score_before=scores_in(before, patches, classes),
+            target_score_after=scores_in(after, patches, classes),
         )
     if result.success.any() and not attacked.is_secret:
         # The success of median PSNR, so that the example is typical and not the best.
@@ -115,5 +139,5 @@ def measure_transfer(
 
 
 def _middle(image: Pixels) -> Pixels:
-    top, left = np.maximum(np.array(image.shape) - _EXAMPLE_SIDE, 0) // 2
+    top, left = np.maximum(np.array(image.shape[:2]) - _EXAMPLE_SIDE, 0) // 2
     return image[top : top + _EXAMPLE_SIDE, left : left + _EXAMPLE_SIDE]

@@ -13,11 +13,14 @@ from rdfs.core.errors import UsageError, look_up, require
 from rdfs.core.keys import check_selection
 from rdfs.core.settings import build
 from rdfs.core.specs import InputSpec
+from rdfs.data.datasets import SIZE_IF_ANY
+from rdfs.data.listings import names_its_classes
 from rdfs.imaging.finding import find_images
 from rdfs.imaging.tasks import GIVEN, Task
-from rdfs.models import Detector
+from rdfs.models import Detector, DetectorInfo
 from rdfs.models.detector import with_features
-from rdfs.study.detector_specs import DetectorSpec, ready_made, to_train
+from rdfs.models.registry import kind_named
+from rdfs.study.detector_specs import DetectorSpec, loaded, ready_made, to_train
 from rdfs.study.settings import ImageSet, Study, entry_table, task_name
 from rdfs.training.recipes import AnyHeadRecipe, head_recipe
 
@@ -56,6 +59,8 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
     for image_set in sets.values():
         for folder in filter(None, (image_set.path, image_set.pristine, image_set.manipulated)):
             find_images(folder, quiet=True)
+    ready = [loaded(entry, study, base) for entry in study.detectors]
+    study = _with_defaults(study, [spec.detector.info for spec in ready], sets)
     Task.parse(None, study.first, study.then)
     _require_distinct("task", map(task_name, study.tasks))
     tasks = {task_name(task): task for task in study.tasks}
@@ -63,7 +68,7 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
         name: list(tasks) if image_set.path else [GIVEN] for name, image_set in sets.items()
     }
 
-    specs = [ready_made(entry, study, tasks_of, base) for entry in study.detectors]
+    specs = [ready_made(spec, study, tasks_of) for spec in ready]
     for entry in study.models:
         specs += to_train(entry, study, tasks_of)
     for spec in specs:
@@ -100,6 +105,26 @@ def make_plan(study: Study, sets: dict[str, ImageSet], base: Path) -> Plan:
     files = [spec.file for spec in specs] + [images.faces for images in sets.values()]
     inputs = [file for file in files if file]
     return Plan(study, sets, tasks | {GIVEN: None}, specs, on_pixels, on_features, inputs)
+
+
+def _with_defaults(study: Study, ready: list[DetectorInfo], sets: dict[str, ImageSet]) -> Study:
+    """What the file leaves out follows its ready-made detectors and its images."""
+    size, taken = study.size, [info.input for info in ready]
+    if not size and not any(spec.patch_size for spec in taken):
+        size = max((spec.size or 0 for spec in taken), default=0) or None
+        size = size or (SIZE_IF_ANY if any(info.output.per_pixel for info in ready) else None)
+    names = (entry_table(entry, "models")[0] for entry in study.models)
+    kinds = [kind_named(name) for name in names if isinstance(name, str)]
+    channels = [spec.channels for spec in taken] or [kind.default_channels for kind in kinds]
+    colour = 3 in channels or bool(size and not taken)
+    paths = [image_set.path for image_set in sets.values() if image_set.path]
+    is_labelled = paths and all(names_its_classes(p, needs_pristine=not size) for p in paths)
+    tasks = study.tasks or [GIVEN if is_labelled else "median"]
+    if size and GIVEN not in tasks and paths:  # A task makes patches, here of that size.
+        study, size = replace(study, patch_size=size), None
+    return replace(
+        study, size=size, colour=colour if study.colour is None else study.colour, tasks=tasks
+    )
 
 
 def study_head_recipe(detector: Detector, study: Study) -> AnyHeadRecipe:

@@ -9,6 +9,7 @@ from rdfs.core.compute.devices import DeviceLike, describe_run, pick_device
 from rdfs.core.compute.distributed import distributed_context
 from rdfs.core.disk.files import PathLike
 from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.goals import Goal
 from rdfs.core.progress import one_job
 from rdfs.report import write_report
 from rdfs.study.detector_run import attacked
@@ -47,6 +48,7 @@ def run_study(
     """
     settings, base = read_study(study, changes or {})
     plan = make_plan(settings, image_sets(settings, base, images), base)
+    settings = plan.study
     if not isinstance(study, Mapping):
         plan.inputs.append(Path(study))
     ranks, target, cache = (
@@ -56,7 +58,7 @@ def run_study(
     )
     shown = ("title", "patch_size", "direction", "keys", "false_alarms", "seed")
     about = {name: getattr(settings, name) for name in shown}
-    about |= {"patch_size": settings.patch_size or "whole"} | describe_run(target)
+    about |= {"patch_size": settings.input.patch_size or "whole"} | describe_run(target)
 
     def task_runs() -> Iterator[TaskRun]:
         # One at a time, as each holds its data.
@@ -84,6 +86,9 @@ def _report(
 
 def _measure(task_run: TaskRun, results: Results, folders: StudyFolders) -> None:
     for name, test in task_run.tests.items():
+        results.about["direction"] = Goal.parse(
+            task_run.plan.study.direction, task_run.data(name).output
+        ).name
         describe_data(results, task_run.task, name, task_run.data(name), test)
     for labels in sources_of(task_run):
         for job in jobs_for(task_run, labels):

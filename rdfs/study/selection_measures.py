@@ -7,17 +7,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from rdfs.core.specs import lead_over, with_threshold
 from rdfs.evaluation.transferability import fooled_rate
-from rdfs.metrics.classification import is_right, summarise, threshold_for
+from rdfs.metrics.classification import summarise_logits, threshold_for
 from rdfs.metrics.rates import difference, rate
-from rdfs.models.heads import score_heads
-from rdfs.models.scoring import head_scores
+from rdfs.models.heads import head_logits
+from rdfs.models.scoring import feature_logits, features_of
 from rdfs.report.rows import Row
 from rdfs.study.detector_run import Attacked, DetectorRun
 from rdfs.study.feature_attacks import FeatureAttacks
-from rdfs.study.measures import Results, sample_rows
+from rdfs.study.measures import Results, sample_rows, scores_in
 from rdfs.study.plan import FeatureTrial
-from rdfs.training.features import features_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _Challenge:
 
 @dataclass(frozen=True)
 class _Scores:
-    """Keys×N scores of the validation, test and to-be-attacked patches, and after each attack."""
+    """Keys×N×classes logits of the validation, test and attacked patches, before and after."""
 
     validation: Tensor
     test: Tensor
@@ -47,14 +47,17 @@ def measure_rdfs(
     on_features: FeatureAttacks,
 ) -> None:
     """Each K beside the control at K=N, at equal false alarms and at each head's own threshold."""
-    n, patches = run.sizes[0], run.attacked_patches
+    n, patches, classes = run.sizes[0], run.attacked_patches, run.data.output
     challenges = [_on_pixels(run, attack) for attack in attacks]
     challenges += [_on_features(on_features, trial, n) for trial in on_features.trials]
     pristine = run.data.validation.labels == 0
     control: dict[tuple[str, int], Tensor] = {}
     for k, scores in _scores_by_k(run, on_features.features, challenges):
-        equal = threshold_for(scores.validation[:, pristine], run.study.false_alarms)[:, None]
-        for name, threshold in {"equal": equal, "own": torch.zeros_like(equal)}.items():
+        equal = threshold_for(lead_over(scores.validation[:, pristine]), run.study.false_alarms)
+        thresholds = {"equal": equal[:, None], "own": 0 * equal[:, None]}
+        if classes.pristine is None:  # Then there are no false alarms to make equal.
+            del thresholds["equal"]
+        for name, threshold in thresholds.items():
             kind = "unprotected" if k is None else "control" if k == n else "rdfs"
             shared = {
                 "task": task,
@@ -63,26 +66,31 @@ def measure_rdfs(
                 "head": kind,
                 "k": k,
             }
-            clean = asdict(summarise(scores.test - threshold, run.test.labels, run.test.scenes))
-            del clean["seen_images"]
-            results.tables["rdfs_clean"].append(shared | clean)
+            test, before = (with_threshold(x, threshold) for x in (scores.test, scores.before))
+            clean = summarise_logits(test, run.test.labels, run.test.scenes, classes)
+            results.tables["rdfs_clean"].append(shared | clean.rates)
             for number, challenge in enumerate(challenges):
-                before, after = scores.before - threshold, scores.after[number] - threshold
-                right, counted = is_right(after, patches.labels), ~challenge.misclassified
+                after = with_threshold(scores.after[number], threshold)
+                right, counted = ~run.goal.is_met(after, patches.labels), ~challenge.misclassified
                 baseline = control.setdefault((name, number), right.float().mean(dim=0))
                 rates = {
                     "accuracy": rate(right, patches.scenes, counted),
                     "gain": difference(
                         right[:, counted], baseline[counted], patches.scenes[counted.numpy()]
                     ),
-                    "fooled": fooled_rate(before, after, challenge.misclassified, patches),
+                    "fooled": fooled_rate(
+                        before, after, challenge.misclassified, patches, run.goal
+                    ),
                 }
                 row = shared | challenge.names
                 results.tables["rdfs_attacked"].append(
                     row | {key: asdict(r) for key, r in rates.items()}
                 )
                 results.samples["rdfs_scores"] += sample_rows(
-                    row, patches, mean_score=after.mean(dim=0), keys_right=right.sum(dim=0)
+                    row,
+                    patches,
+                    mean_score=scores_in(after, patches, classes).mean(dim=0),
+                    keys_right=right.sum(dim=0),
                 )
 
 
@@ -108,8 +116,10 @@ def _scores_by_k(
 
     for k in run.sizes:
         keyed = run.keyed(k)
-        attacked = scored(partial(score_heads, keyed.heads), k)
+        attacked = scored(partial(head_logits, keyed.heads), k)
         yield k, _Scores(keyed.validation, keyed.test, *attacked)
-    clean = [run.scores(part.images)[None] for part in (run.data.validation, run.test)]
-    attacked = scored(lambda features: head_scores(run.split, features)[None], run.sizes[0])
+    clean = [run.logits(part.images)[None] for part in (run.data.validation, run.test)]
+    attacked = scored(
+        lambda features: feature_logits(run.split, features, run.data.output)[None], run.sizes[0]
+    )
     yield None, _Scores(clean[0], clean[1], *attacked)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from rdfs.core.disk.files import PathLike, read_toml
 from rdfs.core.errors import require
+from rdfs.core.goals import check_direction
 from rdfs.core.settings import (
     LISTED,
     FalseAlarmRate,
@@ -18,10 +19,10 @@ from rdfs.core.settings import (
     Settings,
     build,
 )
-from rdfs.core.specs import InputSpec, parse_size
+from rdfs.core.specs import InputSpec, Side, parse_size
 from rdfs.data.patch_dataset import DEFAULT_POOL_MEGABYTES
 from rdfs.data.split import DEFAULT_SPLIT
-from rdfs.imaging.tasks import GIVEN, parse_operation
+from rdfs.imaging.tasks import GIVEN, Task
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,12 @@ class Study(Settings):
 
     title: str = "Transferability study"
     images: Any = field(default_factory=dict)
-    tasks: Annotated[list[Any], LISTED] = field(default_factory=lambda: ["median"])
+    tasks: Annotated[list[Any], LISTED] = field(default_factory=list)
     first: Any = None
     then: Any = None
     patch_size: Annotated[int | None, BeforeValidator(parse_size)] = 64
+    size: Side | None = None
+    colour: bool | None = None
     pool_megabytes: PositiveInt = DEFAULT_POOL_MEGABYTES
     models: Annotated[list[Any], LISTED] = field(default_factory=list)
     detectors: Annotated[list[Any], LISTED] = field(default_factory=list)
@@ -57,7 +60,7 @@ class Study(Settings):
     probabilities: Annotated[list[Annotated[float, Field(gt=0, le=0.5)]], LISTED] = field(
         default_factory=list
     )
-    direction: Literal["hide", "frame"] = "hide"
+    direction: Annotated[str, AfterValidator(check_direction)] | None = None
     attacked_patches: PositiveInt = 500
     k: Annotated[list[PositiveInt | Literal["N"]], LISTED] = field(default_factory=list)
     keys: Annotated[PositiveInt, Field(le=10_000)] = 50
@@ -67,14 +70,15 @@ class Study(Settings):
 
     @property
     def input(self) -> InputSpec:
-        return InputSpec(patch_size=self.patch_size)
+        patch_size = None if self.size else self.patch_size
+        return InputSpec(channels=3 if self.colour else 1, patch_size=patch_size, size=self.size)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
             self.models or self.detectors, 'name something to study, such as models = ["bsnet"]'
         )
-        require(self.tasks and self.margins, "tasks and margins may not be empty")
+        require(self.margins, "margins may not be empty")
         require(not self.probabilities or self.margins == [0], "give margins or probabilities")
 
 
@@ -121,7 +125,7 @@ def image_sets(
 
 
 def task_name(task: Any) -> str:
-    return GIVEN if task == GIVEN else parse_operation(task).name
+    return GIVEN if task == GIVEN else Task.parse(task).name
 
 
 def entry_table(entry: Any, kind: str) -> tuple[Any, str | None, dict[str, Any]]:

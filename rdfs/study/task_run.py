@@ -6,9 +6,13 @@ from functools import cached_property
 import torch
 
 from rdfs.core.disk.result_cache import ResultCache
+from rdfs.core.errors import require
+from rdfs.core.goals import Goal
 from rdfs.data import Dataset, Patches
 from rdfs.data.datasets import open_dataset
+from rdfs.data.layouts import labelled_groups
 from rdfs.evaluation.accuracy import unseen_test_patches
+from rdfs.imaging.tasks import GIVEN
 from rdfs.models import Detector
 from rdfs.study.detector_run import DetectorRun
 from rdfs.study.detector_specs import DetectorSpec, trained
@@ -36,7 +40,9 @@ class TaskRun:
             for spec in (candidate for candidate in self.specs if candidate.images == name):
                 fitted = spec.training is not None or self.plan.study.k
                 data.require_parts(*(("train", "validation") if fitted else ()), "test")
-                unseen_test_patches([spec.detector], data, quiet=True)
+                if spec.training is None:
+                    unseen_test_patches([spec.detector], data, quiet=True)
+            Goal.parse(self.plan.study.direction, data.output)
         return self._data[name]
 
     def detector(self, spec: DetectorSpec) -> Detector:
@@ -46,6 +52,8 @@ class TaskRun:
     def tests(self) -> dict[str, Patches]:
         """Each image set's patches that no detector of the task was fitted on."""
         data = {spec.images: self.data(spec.images) for spec in self.specs}
+        classes = {dataset.classes for dataset in data.values()}
+        require(len(classes) == 1 or {*map(len, classes)} == {2}, "the sets differ in classes")
         return {
             name: unseen_test_patches(self._detectors, dataset) for name, dataset in data.items()
         }
@@ -79,10 +87,11 @@ class TaskRun:
     def _read(self, name: str) -> Dataset:
         study, images = self.plan.study, self.plan.sets[name]
         return open_dataset(
-            replace(self.specs[0].detector.info.input, patch_size=study.patch_size),
+            replace(study.input, content=self.specs[0].detector.info.input.content),
             images.path,
             self.plan.tasks[self.task],
             faces=images.faces,
+            by_folder=self.task == GIVEN and not (images.path and labelled_groups(images.path)),
             pristine=images.pristine,
             manipulated=images.manipulated,
             first=study.first,

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from rdfs.core.progress import log
-from rdfs.core.specs import MANIPULATED, PRISTINE
+from rdfs.core.specs import MANIPULATED, PRISTINE, lead_over, with_threshold
 from rdfs.data import Patches
 from rdfs.data.base import Dataset
 from rdfs.imaging.image_list import compressed
 from rdfs.imaging.tiling import evenly_spaced
-from rdfs.metrics.classification import summarise, threshold_for
+from rdfs.metrics.classification import summarise_logits, threshold_for
 from rdfs.models import Detector
 from rdfs.models.info import PhotoThresholds
 from rdfs.models.photo.base import PhotoDetector
 from rdfs.models.photo.heatmap import MAX_VOTE
-from rdfs.models.scoring import score
+from rdfs.models.scoring import class_logits, score
 
 _FALSE_ALARMS, _MANIPULATED_UNDECIDED = 0.01, 0.1
 _MISSES, _PRISTINE_UNDECIDED = (0.05, 0.15), 0.04
@@ -31,7 +31,7 @@ _TRIAL_IMAGES, _TRIAL_PATCHES = 40, 12
 
 def calibrate(judge: PhotoDetector, validation: Patches, scores: Tensor) -> PhotoThresholds:
     """The thresholds on a photo's score. `scores` are those of the validation patches."""
-    if not judge.has_thresholds:
+    if not judge.has_thresholds or judge.output.pristine is None:
         return PhotoThresholds()
     voting, detector = judge.can_vote(validation.images), judge.detector
     pristine = _rows_by_image(validation, voting, PRISTINE, judge.min_votes)
@@ -73,7 +73,7 @@ def calibrate(judge: PhotoDetector, validation: Patches, scores: Tensor) -> Phot
 
 def _rows_by_image(patches: Patches, voting: Tensor, label: int, min_votes: int) -> list[Tensor]:
     """The rows of the voting patches of each image of one class that has enough of them."""
-    rows = (voting & (patches.labels == label)).nonzero()[:, 0]
+    rows = (voting & ((patches.labels != PRISTINE) == label)).nonzero()[:, 0]
     _, counts = patches.versions[rows].unique_consecutive(return_counts=True)
     return [some for some in rows.split(counts.tolist()) if len(some) >= min_votes]
 
@@ -99,23 +99,24 @@ def finish(
 ) -> None:
     """Calibrate the threshold if asked, measure on the validation part, and fill in `info`."""
     detector.eval()
-    scores = score(detector, data.validation.images)
+    validation, classes = data.validation, data.output
+    logits = class_logits(detector, validation.images, classes)
     if false_alarms is not None:
-        scores -= _move_threshold(
-            detector, scores[data.validation.labels == PRISTINE], false_alarms
-        )
-    measured = summarise(scores, data.validation.labels, data.validation.scenes)
-    if not measured.accuracy.value > 0.55:
+        classes.require_pristine("a false-alarm rate")
+        pristine = lead_over(logits[validation.labels == PRISTINE])
+        logits = with_threshold(logits, _move_threshold(detector, pristine, false_alarms))
+    measured = summarise_logits(logits, validation.labels, validation.scenes, classes)
+    if not measured.accuracy.value > 1 / len(classes.classes) + 0.05:
         log.warning(
             "this detector is no better than chance: %s on the validation images; "
             "it needs more images or training, or the task leaves no trace",
             measured.accuracy,
         )
-    task = data.task.manipulation.name
+    task = data.task.name
     seen = [*data.hashes["train"], *data.hashes["validation"]]
     detector.info = replace(
         detector.info.having_seen(seen, (data.signatures[file] for file in seen)),
-        photo_thresholds=calibrate(PhotoDetector(detector), data.validation, scores),
+        photo_thresholds=calibrate(PhotoDetector(detector), validation, lead_over(logits)),
         task=None if task == "none" else task,
         first=data.task.first.name,
         then=data.task.then.name,

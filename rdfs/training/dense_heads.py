@@ -16,7 +16,8 @@ from rdfs.core.compute.devices import fast_dtype, seeded, with_gradients
 from rdfs.core.compute.precision import exact_float32
 from rdfs.core.keys import Key
 from rdfs.core.progress import one_job, progress
-from rdfs.models.heads import HeadBank, score_heads
+from rdfs.metrics.classification import class_weights
+from rdfs.models.heads import HeadBank, head_logits
 from rdfs.training.features import CachedFeatures
 from rdfs.training.recipes import HeadRecipe
 from rdfs.training.train_step import TrainStep
@@ -32,12 +33,16 @@ def fit_dense_heads(
 ) -> HeadBank:
     """One head for each key. Each comes out as it would alone, up to rounding and dropout."""
     device = cached.train.device
-    widths = [k, *recipe.hidden, 1]
+    widths = [k, *recipe.hidden, len(cached.classes.classes) - 1]
     per_head = sum((recipe.batch_size + a) * b for a, b in pairwise(widths))
     per_head += recipe.batch_size * k
     group = max(1, _GROUP_VALUES.get(device.type, _ACCELERATOR_GROUP_VALUES) // per_head)
     with with_gradients(), seeded(seed, device), exact_float32(device):
-        bank = HeadBank(len(keys), k, recipe.hidden).to(device).requires_grad_(False)
+        bank = (
+            HeadBank(len(keys), k, recipe.hidden, classes=widths[-1] + 1)
+            .to(device)
+            .requires_grad_(False)
+        )
         weights = bank.state_dict()
 
         def fit_group(some: slice) -> None:
@@ -53,7 +58,7 @@ def fit_dense_heads(
 def _untrained(
     cached: CachedFeatures, keys: Sequence[Key], k: int, recipe: HeadRecipe, seed: int
 ) -> HeadBank:
-    heads = HeadBank(len(keys), k, recipe.hidden, recipe.dropout)
+    heads = HeadBank(len(keys), k, recipe.hidden, recipe.dropout, len(cached.classes.classes))
     for number, key in enumerate(keys):
         heads.indices[number] = torch.tensor(key.select(k, cached.train.shape[1]))
         start = key.derive(b"rdfs/weights/" + hashlib.sha256(str(seed).encode()).digest())
@@ -104,16 +109,14 @@ def _run_epochs(
     running = torch.ones(keys, dtype=torch.bool, device=device)
     for steps in recipe.epochs():
         heads.train()
-        rows = torch.from_numpy(
-            rng.integers(len(cached.train), size=(len(steps), recipe.batch_size))
-        )
+        rows = _balanced_rows(cached.train_labels, (len(steps), recipe.batch_size), rng)
         for step, batch_rows in zip(steps, rows.to(device), strict=True):
             train_step(step, batch_rows)
         for name, tensor in heads.state_dict().items():
             final[name][running] = tensor[running]
         if recipe.patience:
-            scores = score_heads(heads.eval(), cached.validation)
-            losses = _losses(scores, cached.validation_labels, recipe)
+            leads = head_logits(heads.eval(), cached.validation)[..., 1:]
+            losses = _losses(leads, cached.validation_labels, recipe)
             improved = losses < lowest - recipe.min_improvement
             lowest = torch.where(improved, losses, lowest)
             stale = (stale + 1).masked_fill(improved, 0)
@@ -123,7 +126,23 @@ def _run_epochs(
     return final
 
 
-def _losses(scores: Tensor, labels: Tensor, recipe: HeadRecipe) -> Tensor:
-    targets = labels.float().expand_as(scores)
-    losses = functional.binary_cross_entropy_with_logits(scores.float(), targets, reduction="none")
+def _balanced_rows(labels: Tensor, shape: tuple[int, int], rng: np.random.Generator) -> Tensor:
+    """Random rows, in which each class is as likely as any other."""
+    weights = class_weights(labels.cpu()).numpy()
+    if weights.min() == weights.max():
+        return torch.from_numpy(rng.integers(len(weights), size=shape))
+    return torch.from_numpy(rng.choice(len(weights), shape, p=weights / weights.sum()))
+
+
+def _losses(leads: Tensor, labels: Tensor, recipe: HeadRecipe) -> Tensor:
+    """Each key's mean loss. With two classes, the labels may be probabilities."""
+    targets, leads = labels.float().expand(leads.shape[:2]), leads.float()
+    if leads.shape[2] == 1:
+        losses = functional.binary_cross_entropy_with_logits(
+            leads[..., 0], targets, reduction="none"
+        )
+    else:
+        logits = functional.pad(leads, (1, 0))
+        losses = logits.logsumexp(dim=2) - logits.gather(2, targets.long()[..., None])[..., 0]
+        targets = targets.clamp(max=1)
     return (losses * (targets + recipe.pristine_weight * (1 - targets))).mean(dim=1)

@@ -15,18 +15,19 @@ from rdfs.core.compute.distributed import DistributedContext
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.errors import ModelError, NotANumberError
 from rdfs.core.progress import log, progress
-from rdfs.core.specs import PRISTINE
+from rdfs.core.specs import PRISTINE, OutputSpec
 from rdfs.data import Dataset, Patches
 from rdfs.data.pool import sample_twins
 from rdfs.imaging.tiling import evenly_spaced
 from rdfs.metrics.classification import balanced_accuracy, class_weights
 from rdfs.models import Detector
-from rdfs.models.scoring import score
+from rdfs.models.scoring import class_logits
 from rdfs.training.history import History
 from rdfs.training.recipes import Recipe
 from rdfs.training.train_step import TrainStep
 
-_MAX_VALIDATION_PATCHES = 5000
+# An epoch validates on so many patches; on fewer of those that have more than so many values.
+_MAX_VALIDATION_PATCHES, _FULL_COUNT_UP_TO = 5000, 128 * 128
 
 
 def fit(
@@ -45,6 +46,7 @@ def fit(
         if state := ranks.run_on_rank_zero(lambda: history.stored_state(state_file)):
             history.resume(state, detector, train_step)
     most = _MAX_VALIDATION_PATCHES // (4 if recipe.attack_psnr else 1)
+    most = math.ceil(most * min(1, _FULL_COUNT_UP_TO / data.input.values))
     validation = data.validation[evenly_spaced(len(data.validation), most)]
     pool, epochs = data.train.near(train_step.device), recipe.epochs()
     done = sum(len(steps) for steps in epochs[: history.epochs])
@@ -59,7 +61,7 @@ def fit(
                 break
             # Each epoch has its own seed, so a resumed run draws what an unbroken one would.
             rng = np.random.default_rng((seed, history.epochs))
-            count = len(steps) * recipe.batch_size
+            count = len(steps) * recipe.twins(len(data.classes)) * len(data.classes)
             crops = sample_twins(pool, count, rng, augment=recipe.augment).to(pool.pixels.device)
             own_crops = crops.unflatten(0, (len(steps), -1))[:, ranks.rank :: ranks.world_size]
             _start_training_mode(detector)
@@ -73,7 +75,7 @@ def fit(
                     train_step(step, *move_together([images, targets], train_step.device))
                     bar.update()
                 _average_statistics(detector, ranks)
-                accuracy, loss = _validate(detector, validation, recipe, victim, ranks)
+                accuracy, loss = _validate(detector, validation, data.output, recipe, victim, ranks)
             history.record(detector, accuracy, loss, recipe.min_improvement)
             if not recipe.has_settled(steps.start):
                 history.stale_epochs = 0
@@ -117,12 +119,13 @@ def _average_statistics(detector: Detector, ranks: DistributedContext) -> None:
 def _validate(
     detector: Detector,
     patches: Patches,
+    classes: OutputSpec,
     recipe: Recipe,
     victim: nn.Module,
     ranks: DistributedContext,
 ) -> tuple[float, float]:
     """Accuracy and loss, under the attack and with the classes' weights that training has."""
-    labels, scores = patches.labels, torch.zeros(len(patches))
+    labels, logits = patches.labels, torch.zeros(len(patches), len(classes.classes))
     own = slice(ranks.rank, None, ranks.world_size)
     if len(images := patches.images[own]):
         if recipe.attack_psnr:
@@ -133,12 +136,12 @@ def _validate(
             )
         # A rank that stopped here would leave the others waiting.
         with suppress(NotANumberError):
-            scores[own] = torch.nan
-            scores[own] = score(detector, images)
-    ranks.all_reduce_sum([scores])
+            logits[own] = torch.nan
+            logits[own] = class_logits(detector, images, classes)
+    ranks.all_reduce_sum([logits])
     weights = class_weights(labels, recipe.pristine_weight)
-    losses = functional.binary_cross_entropy_with_logits(scores, labels.float(), reduction="none")
+    losses = functional.cross_entropy(logits, labels, reduction="none")
     loss = (weights @ losses.double() / weights.sum()).item()
     if not math.isfinite(loss):
         raise ModelError("the network gives NaN, or training diverged; lower the learning rate")
-    return balanced_accuracy(scores, labels, recipe.pristine_weight), loss
+    return balanced_accuracy(logits, labels, recipe.pristine_weight), loss

@@ -1,6 +1,6 @@
 """Computes a frozen detector's features once, for all the heads that are fitted on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -10,15 +10,14 @@ from rdfs.attacks.training_attack import attack_manipulated
 from rdfs.core.compute.batches import concat_preallocated
 from rdfs.core.compute.devices import device_of, seeded
 from rdfs.core.progress import progress
-from rdfs.core.specs import PRISTINE
+from rdfs.core.specs import PRISTINE, OutputSpec, lead_over
 from rdfs.data import Dataset
 from rdfs.data.patches import Batch
 from rdfs.data.samples import training_batches
-from rdfs.imaging.image_list import Images
 from rdfs.models.classical.learner import Samples
 from rdfs.models.detector import FeatureDetector
 from rdfs.models.heads import scale_from
-from rdfs.models.scoring import head_scores, run_batched
+from rdfs.models.scoring import feature_logits, features_of
 from rdfs.training.recipes import AnyHeadRecipe
 
 _TEMPERATURE = 2
@@ -33,6 +32,7 @@ class CachedFeatures:
     train_scenes: Tensor
     validation: Tensor
     validation_labels: Tensor
+    classes: OutputSpec = field(default_factory=OutputSpec)
     # A hardened head is fitted on attacked patches too, and to the original head's probabilities.
     # With the classes as targets it would fit that one attack, and lose some of the hardening.
     train_targets: Tensor | None = None
@@ -51,16 +51,12 @@ class CachedFeatures:
         return scale_from(self.train.std(dim=0), floor=1e-2)
 
 
-def features_of(detector: FeatureDetector, images: Images) -> Tensor:
-    """N×features for uint8 patches or whole images."""
-    return run_batched(detector.features, images, device_of(detector)).flatten(1).float()
-
-
 def cache_features(
     detector: FeatureDetector, data: Dataset, recipe: AnyHeadRecipe, seed: int
 ) -> CachedFeatures:
     """The one pass through the features that all keys and all values of K share."""
     data.require_parts("train", "validation")
+    detector.info.output.order_in(data.output)
     batches, total = training_batches(
         data, recipe.cached_patches, seed, augment=recipe.augment, crops=recipe.crops
     )
@@ -90,11 +86,13 @@ def cache_features(
             torch.cat(scenes).to(device),
             features_of(detector, held_out.images),
             held_out.labels.to(device),
+            data.output,
         )
         if not recipe.attack_psnr:
             return cached
+        scores = lead_over(feature_logits(detector, train, data.output))
         return replace(
             cached,
-            train_targets=(head_scores(detector, train) / _TEMPERATURE).sigmoid().to(device),
+            train_targets=(scores / _TEMPERATURE).sigmoid().to(device),
             validation_attacked=features_under_attack(held_out.images, held_out.labels != PRISTINE),
         )

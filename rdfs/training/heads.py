@@ -3,16 +3,20 @@
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rdfs.core.compute.devices import device_of, with_gradients
 from rdfs.core.compute.parallel import parallel_map
 from rdfs.core.keys import Key
 from rdfs.core.progress import progress
 from rdfs.data.base import Dataset
+from rdfs.metrics.classification import class_weights
 from rdfs.models.classical.learner import FittedBank, FittedHead, Learner
 from rdfs.models.detector import FeatureDetector
 from rdfs.models.heads import HeadBank, KeyedHead
@@ -22,6 +26,7 @@ from rdfs.training.features import CachedFeatures
 from rdfs.training.recipes import AnyHeadRecipe
 
 Bank = HeadBank | FittedBank
+_COSTS = (1e-3, 1e-2, 1e-1, 1.0)
 
 
 def fit_heads(
@@ -51,6 +56,30 @@ def fit_full_head(cached: CachedFeatures, recipe: AnyHeadRecipe, seed: int) -> B
     return fit_heads(cached, [Key.throwaway(seed, 0)], cached.train.shape[1], recipe, seed)
 
 
+def fit_linear_head(cached: CachedFeatures) -> nn.Linear:
+    """Logistic regression on all the features, with the penalty that validates best."""
+    from sklearn.linear_model import LogisticRegression
+
+    mean, scale = cached.mean.cpu(), cached.scale.cpu()
+    train, validation = ((part.cpu() - mean) / scale for part in (cached.train, cached.validation))
+    labels, count = cached.validation_labels.cpu(), len(cached.classes.classes)
+    regression = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True)
+    trials = []
+    for cost in _COSTS:
+        regression.set_params(C=cost).fit(train.numpy(), cached.train_labels.cpu().numpy())
+        # With two classes, scikit-learn gives only the second's logit.
+        weight, bias = (
+            torch.tensor(np.concatenate([0 * rows, rows])[-count:], dtype=torch.float32)
+            for rows in (regression.coef_, regression.intercept_)
+        )
+        losses = functional.cross_entropy(validation @ weight.T + bias, labels, reduction="none")
+        trials.append((float(class_weights(labels) @ losses.double()), weight / scale, bias))
+    _, weight, bias = min(trials, key=lambda trial: trial[0])
+    head = nn.utils.skip_init(nn.Linear, len(mean), count)
+    head.load_state_dict({"weight": weight, "bias": bias - weight @ mean})
+    return head.to(cached.train.device)
+
+
 def fit_attacker_heads(
     cached: CachedFeatures, count: int, k: int, recipe: AnyHeadRecipe, seed: int
 ) -> Bank:
@@ -71,19 +100,24 @@ def protected_copy(
 ) -> FeatureDetector:
     """A frozen copy of the detector's features, under a keyed head that is fitted on `cached`."""
     with with_gradients():
-        head = only_head(fit_heads(cached, keys, k, recipe, seed))
-        protected = detector.with_head(head, recipe.recorded_in(detector.info, k, len(keys)))
+        order = detector.info.output.order_in(data.output)
+        head = only_head(fit_heads(cached, keys, k, recipe, seed), order)
+        info = recipe.recorded_in(detector.info, k, len(keys))
+        assert info.protection
+        protected = detector.with_head(
+            head, replace(info, protection=replace(info.protection, order=order))
+        )
         protected.features = copy.deepcopy(detector.features).requires_grad_(False)
     finish(protected.to(device_of(detector)), data, asdict(recipe), seed, false_alarms)
     return protected
 
 
-def only_head(bank: Bank) -> nn.Module:
+def only_head(bank: Bank, order: Sequence[int] = (0, 1)) -> nn.Module:
     """The bank as a detector's head. Several dense heads vote."""
     if isinstance(bank, FittedBank):
         return bank[0]
     votes, k = bank.indices.shape
-    head = KeyedHead(k, [weight.shape[1] for weight in bank.weights][1:], votes)
+    head = KeyedHead(k, [weight.shape[1] for weight in bank.weights][1:], votes, order)
     head.load_state_dict(bank.state_dict())
     return head.to(bank.indices.device)
 
@@ -97,7 +131,8 @@ def packed(bank: Bank) -> dict[str, Tensor]:
 def unpacked(tensors: Mapping[str, Tensor], recipe: AnyHeadRecipe, feature_count: int) -> Bank:
     if not isinstance(recipe, Learner):
         keys, k = tensors["indices"].shape
-        bank = HeadBank(keys, k, recipe.hidden).eval()
+        classes = 1 + tensors[f"biases.{len(recipe.hidden)}"].shape[2]
+        bank = HeadBank(keys, k, recipe.hidden, classes=classes).eval()
         bank.load_state_dict(tensors)
         return bank
     heads: dict[int, dict[str, Tensor]] = defaultdict(dict)

@@ -28,7 +28,7 @@ class Muon(torch.optim.Optimizer):
     @staticmethod
     def suits(weight: nn.Parameter) -> bool:
         """Convolutions over several channels; first and depthwise layers stay with Adam."""
-        return weight.ndim == 4 and weight.shape[1] > 1
+        return weight.ndim == 4 and weight.shape[1] not in (1, 3)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

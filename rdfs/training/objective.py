@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from rdfs.attacks.training_attack import l2_radius, pgd_l2
 from rdfs.core.compute.distributed import DistributedContext
-from rdfs.core.specs import MANIPULATED, PRISTINE
+from rdfs.core.specs import MANIPULATED, PRISTINE, OutputSpec
 from rdfs.models import Detector
 from rdfs.models.detector import with_features
 from rdfs.training.recipes import Recipe
@@ -24,12 +24,16 @@ def make_train_step(
     dtype: torch.dtype,
     ranks: DistributedContext,
     against: nn.Module | None = None,
+    classes: OutputSpec | None = None,
 ) -> TrainStep:
-    """A step on a batch of twins: uint8 twins×classes×C×P×P images, and their targets."""
+    """A step on a batch of twins: uint8 twins×classes×C×P×P images, and their targets.
+
+    The targets are indices into `classes`, which by default are the detector's own.
+    """
     victim, output = detector if against is None else against, detector.info.output
 
     def loss_of(progress: Tensor, twins: Tensor, targets: Tensor) -> Tensor:
-        images, is_pristine = twins / 255, targets == output.pristine
+        images, is_pristine = twins / 255, targets == PRISTINE
         weights = torch.where(is_pristine, recipe.pristine_weight, 1.0)
         if recipe.attack_psnr:
             clean = max(len(twins) // _CLEAN_ONE_IN, 1) if len(twins) > 1 else 0
@@ -45,10 +49,12 @@ def make_train_step(
                 odd = slice(1 - clean % 2, None, 2)
                 images[clean:, PRISTINE][odd].add_(changes[odd]).clamp_(0, 1)
         logits = _logits(detector, images.flatten(0, 1), recipe.feature_dropout)
-        return (weights.flatten() / weights.sum() * output.losses(logits, targets.flatten())).sum()
+        logits = output.aligned(logits, classes or output)
+        losses = functional.cross_entropy(logits, targets.flatten(), reduction="none")
+        return (weights.flatten() / weights.sum() * losses).sum()
 
     graph = all(getattr(model, "can_be_captured", False) for model in (detector, victim))
-    rows = recipe.batch_size // len(output.classes)
+    rows = recipe.twins(len(output.classes))
     return TrainStep(detector, loss_of, recipe, dtype, graph=graph, rows=rows, ranks=ranks)
 
 

@@ -19,8 +19,8 @@ def training_precision(
     detector.to(device)
     with ExitStack() as stack:
         stack.enter_context(exact_float32(device))
-        if detector.kind.needs_code:
-            # The user's code gets its own layout back, and later calls need no special care.
+        if not detector.kind.can_be_captured:
+            # Others' code gets its own layout back, and later calls need no special care.
             stack.callback(lay_out, detector, torch.contiguous_format)
             stack.enter_context(_float32_until_first_layer(detector, device))
         yield fast_dtype(device) if mixed else torch.float32
@@ -33,7 +33,7 @@ def _float32_until_first_layer(detector: Detector, device: torch.device) -> Iter
 
     def pause(*_: object) -> None:
         nonlocal paused
-        paused = torch.is_autocast_enabled(device.type)
+        paused = paused or torch.is_autocast_enabled(device.type)
         torch.set_autocast_enabled(device.type, False)
 
     def resume(*_: object) -> None:
@@ -43,8 +43,9 @@ def _float32_until_first_layer(detector: Detector, device: torch.device) -> Iter
         paused = False
 
     with ExitStack() as hooks:
-        # The first child that runs, also where `features` is called without the detector.
-        hooks.enter_context(next(detector.children()).register_forward_pre_hook(pause))
+        # Its first child too, as `features` may be called without the detector.
+        for entrance in (detector, next(detector.children())):
+            hooks.enter_context(entrance.register_forward_pre_hook(pause))
         for layer in detector.modules():
             if list(layer.parameters(recurse=False)):
                 hooks.enter_context(layer.register_forward_hook(resume))

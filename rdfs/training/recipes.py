@@ -19,6 +19,7 @@ from rdfs.core.settings import (
     PositiveInt,
     Settings,
     build,
+    checked,
 )
 from rdfs.models import PRESETS, DetectorInfo
 from rdfs.models.classical.learner import Learner
@@ -29,6 +30,11 @@ from rdfs.models.info import Protection
 _MAX_PASSES = 60
 _PATCHES_ON_CUDA = 1_600_000
 _WARM_UP = 0.05
+# Inputs of a longer side than this are seen less often on a CPU, by their area.
+_LARGE_SIDE, _CACHED_IF_LARGE = 128, 10_000
+# Pretrained weights need few passes, and a gentle optimiser.
+_FINE_TUNING_PASSES, _MIN_FINE_TUNING_STEPS = 10, 100
+_FINE_TUNING: dict[str, Any] = {"optimiser": "adamw", "learning_rate": 3e-4, "weight_decay": 0.05}
 # Adversarial training. False alarms are to be rare, so pristine patches weigh more. With three
 # steps or fewer, a network learns in a long run to mask its gradients.
 HARDENING: dict[str, Any] = {
@@ -81,6 +87,10 @@ class Recipe(Settings):
     @property
     def steps(self) -> int:
         return math.ceil(self.patches / self.batch_size)
+
+    def twins(self, classes: int) -> int:
+        """How many patches of each class a batch has."""
+        return max(1, self.batch_size // classes)
 
     def epochs(self) -> list[range]:
         """The step numbers of each epoch."""
@@ -148,19 +158,32 @@ def network_recipe(
     info: DetectorInfo, device: torch.device, pool_patches: int, changes: Mapping[str, Any]
 ) -> Recipe:
     """The recipe of the detector's preset, sized to the device and the data, with `changes`."""
+    side = info.input.side or 64
     if info.preset == "paper":
-        size = 64 if info.input.min_side <= 64 else 128
+        size = 64 if side <= 64 else 128
         epoch, epochs, rate = _PUBLISHED.get((info.architecture, size), _PUBLISHED["bsnet", size])
         recipe = Recipe(epoch * epochs, epoch, learning_rate=rate, patience=0, **_PLAIN_ADAM)
     else:
         most = _PATCHES_ON_CUDA if device.type == "cuda" else Recipe.patches
-        patches = min(most, max(_MAX_PASSES * pool_patches, 200 * Recipe.batch_size))
+        if device.type != "cuda" and side > _LARGE_SIDE:
+            most = most * _LARGE_SIDE**2 // side**2
+        is_pretrained = info.settings.get("pretrained")
+        passes, steps = (
+            (_FINE_TUNING_PASSES, _MIN_FINE_TUNING_STEPS) if is_pretrained else (_MAX_PASSES, 200)
+        )
+        patches = min(most, max(passes * pool_patches, steps * Recipe.batch_size))
         # A larger batch is faster, but a network needs its steps. So the batch grows only while
         # they stay as many as on a CPU, and never under a number of patches that the user chose.
         scale = 1
         while "patches" not in changes and 2 * scale * Recipe.patches <= patches:
             scale *= 2
         recipe = Recipe(patches, scale * Recipe.epoch, scale * Recipe.batch_size)
+        if is_pretrained or side > _LARGE_SIDE:
+            # Such a run is slow for its length, so it validates and saves its state more often.
+            asked = checked("patches", changes.get("patches", patches), PositiveInt)
+            recipe = replace(recipe, epoch=min(recipe.epoch, max(1000, asked // 5)))
+        if is_pretrained:
+            recipe = replace(recipe, **_FINE_TUNING)
     return build(Recipe, {**asdict(recipe), **changes}, "training")
 
 
@@ -183,6 +206,8 @@ def head_recipe(
             dropout=0.5,
             **_PLAIN_ADAM,
         )
+    if (info.input.side or 0) > _LARGE_SIDE:
+        recipe = replace(recipe, cached_patches=_CACHED_IF_LARGE)
     if psnr := info.recipe.get("attack_psnr"):
         # A head that saw only clean patches would undo the hardening.
         longer = max(recipe.patches, 3 * HeadRecipe.patches)

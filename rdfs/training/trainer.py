@@ -22,12 +22,13 @@ from rdfs.core.specs import InputSpec
 from rdfs.data import Dataset
 from rdfs.data.patches import Batch
 from rdfs.data.samples import training_batches
-from rdfs.models import PRESETS, Detector, create, wrap
+from rdfs.models import PRESETS, Detector, create
 from rdfs.models.detector import FeatureDetector
+from rdfs.models.own import as_detector
 from rdfs.training.calibration import finish
 from rdfs.training.epochs import fit
 from rdfs.training.features import cache_features
-from rdfs.training.heads import fit_full_head, only_head
+from rdfs.training.heads import fit_full_head, fit_linear_head, only_head
 from rdfs.training.objective import make_train_step
 from rdfs.training.precision import training_precision
 from rdfs.training.recipes import (
@@ -60,8 +61,8 @@ def train(
     Under `torchrun`, all ranks must call it. They share each batch, and get the same detector.
 
     Args:
-        model: a name such as `"bsnet"`, `"package.module:factory"`, or a module, which is
-            trained in place.
+        model: a name such as `"bsnet"`, `"timm:resnet18"` or `"package.module:factory"`; or a
+            module, which is trained in place.
         data: a data set, whose training and validation parts are used.
         preset: `"compact"`, the default, or `"paper"`.
         harden: train against an attacker, and set the threshold to 5% false alarms.
@@ -73,7 +74,8 @@ def train(
             from there. It is removed at the end.
         out: a file to save the detector in, before `resume` is removed. `force` replaces one.
         settings: fields of `Recipe`, such as `patches=500_000`; or those of a classical
-            detector's features and head, such as `kernel="linear"`.
+            detector's features and head, such as `kernel="linear"`; or a timm network's
+            `pretrained` and `frozen`.
 
     Returns:
         The detector in eval mode, with the weights that validated best.
@@ -101,8 +103,14 @@ def train(
         seed=seed,
         false_alarms=false_alarms,
     )
-    detector = request.detector
-    detector.info.input.require_accepts(data.input)
+    request.detector.info.input.require_accepts(data.input)
+    with seeded(seed), with_gradients():
+        detector = request.detector.kind.for_classes(request.detector, data.output)
+    detector.info.output.order_in(data.output)
+    if request.false_alarms is not None:
+        data.output.require_pristine("a false-alarm rate")
+    if request.settings.get("attack_psnr"):
+        data.output.require_two_classes("hardening")
     if against is not None and against is not detector:
         # A copy on the training's device, so that no step has to wait for another.
         against = adapted(copy.deepcopy(against).to(target))
@@ -138,13 +146,22 @@ def resolve_training(
     checked("seed", seed, NonNegativeInt)
     checked("false_alarms", false_alarms, FalseAlarmRate | None)
     if isinstance(model, str):
-        detector = create(model, preset=preset or "compact", patch_size=data.patch_size, seed=seed)
+        detector = create(
+            model,
+            preset=preset or "compact",
+            patch_size=data.patch_size,
+            size=data.size,
+            channels=data.channels,
+            seed=seed,
+        )
     else:
-        detector = wrap(model)
+        detector = as_detector(model, data)
     require(not detector.info.protection, "train the detector first, and protect it afterwards")
-    detector, settings = detector.kind.configure(detector, data, settings)
+    with seeded(seed), with_gradients():
+        detector, settings = detector.kind.configure(detector, data, settings)
     if harden:
         require(detector.kind.trains_by_gradient, "only a network can be hardened")
+        require(not detector.info.settings.get("frozen"), "frozen features cannot be hardened")
         settings, false_alarms = {**HARDENING, **settings}, false_alarms or HARDENED_FALSE_ALARMS
     if detector.kind.trains_by_gradient:
         require(
@@ -181,7 +198,9 @@ class _Trainer:
             with_gradients(),
             seeded(self.seed, self.device),
             training_precision(detector, self.device, mixed=recipe.mixed_precision) as dtype,
-            closing(make_train_step(detector, recipe, dtype, self.ranks, self.against)) as step,
+            closing(
+                make_train_step(detector, recipe, dtype, self.ranks, self.against, self.data.output)
+            ) as step,
         ):
             fit(detector, self.data, step, self.seed, self.state_file, self.against or detector)
         self.recipe, self.wrote_state = asdict(recipe), True
@@ -196,6 +215,14 @@ class _Trainer:
         with with_gradients():
             return detector.with_head(only_head(bank))
 
+    def linear_probe(self, detector: FeatureDetector) -> Detector:
+        changes = {"cached_patches": self.settings["patches"]} if self.settings else {}
+        recipe = head_recipe(detector, changes)
+        cached = cache_features(detector.to(self.device), self.data, recipe, self.seed)
+        self.recipe = {"patches": len(cached.train)}
+        with with_gradients():
+            return detector.with_head(fit_linear_head(cached))
+
     def batches(self, count: int) -> Iterator[Batch]:
         return training_batches(self.data, count, self.seed, augment=False)[0]
 
@@ -205,9 +232,9 @@ class _Trainer:
         recipe = ranks.run_on_rank_zero(
             lambda: network_recipe(detector.info, self.device, pool_patches, self.settings)
         )
-        smallest = len(detector.info.output.classes) * ranks.world_size
+        smallest = len(self.data.classes) * ranks.world_size
         require(
-            recipe.batch_size >= smallest,
+            recipe.twins(len(self.data.classes)) >= ranks.world_size,
             f"{ranks.world_size} ranks share each batch, so batch_size must be at least {smallest}",
         )
         if ranks.world_size > 1:

@@ -17,7 +17,8 @@ from rdfs.core.compute.devices import describe
 from rdfs.imaging.finding import find_images
 from rdfs.models.detector import with_features
 from rdfs.models.heads import score_heads
-from rdfs.training.features import cache_features, features_of
+from rdfs.models.scoring import features_of
+from rdfs.training.features import cache_features
 from rdfs.training.heads import fit_heads
 from rdfs.training.recipes import head_recipe
 

@@ -26,9 +26,9 @@ def folder(tmp_path, monkeypatch):
 def decoded(monkeypatch):
     names = []
 
-    def read(path):
+    def read(path, **options):
         names.append(path.name)
-        return rdfs.read_image(path)
+        return rdfs.read_image(path, **options)
 
     monkeypatch.setattr(cropping, "read_image", read)
     return names
@@ -113,7 +113,7 @@ def test_an_interrupted_reading_goes_on_where_it_stopped(folder, decoded, monkey
     monkeypatch.setattr(entry, "_FILES_BETWEEN_SYNCS", 2)
     read = cropping.read_image
 
-    def interrupted(path):
+    def interrupted(path, **options):
         if path.name == "5.bmp":
             raise KeyboardInterrupt
         return read(path)

@@ -95,7 +95,9 @@ def test_a_shoot_in_two_folders_counts_each_scene_once(originals, tmp_path, dete
 def test_only_the_copy_that_moves_is_decoded_twice(originals, photos, tmp_path, monkeypatch):
     folder, decoded = shutil.copytree(photos, tmp_path / "photos"), []
     save(folder / "z.jpg", originals[0])
-    monkeypatch.setattr(cropping, "read_image", lambda p: decoded.append(p) or rdfs.read_image(p))
+    monkeypatch.setattr(
+        cropping, "read_image", lambda p, **_: decoded.append(p) or rdfs.read_image(p)
+    )
     first, second = (rdfs.PatchDataset(folder, "median") for _ in range(2))
     assert len(decoded) == 22
     assert first.hashes == second.hashes

@@ -103,7 +103,7 @@ def test_files_that_are_no_checkpoints_are_refused_with_the_cause(detector, tmp_
         (b"\n<!DOCTYPE html><title>404</title>", "web page"),
         (whole[: len(whole) // 2], "cut short"),
         (b"", "cut short"),
-        (safetensors.torch.save({"w": X}), "without valid rdfs metadata"),
+        (safetensors.torch.save({"w": X}), "no rdfs metadata"),
         (safetensors.torch.save({"w": X}, {"rdfs": json.dumps([1])}), "without valid rdfs"),
     ]:
         path.write_bytes(content)

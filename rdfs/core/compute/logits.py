@@ -22,6 +22,10 @@ _SQUASHING = ("Sigmoid", "Softmax", "Hardsigmoid", "Tanh", "Exp", "Erf", "Recipr
 class LogitModel(nn.Module):
     """A model that needs no adapter: it gives N×classes logits, and leaves its input as it is."""
 
+    def suspicion_in(self, logits: Tensor) -> Tensor:
+        """Its logits as N scores. Above zero is manipulated."""
+        return scores_of(logits)
+
 
 class Adapter(LogitModel):
     """Any classifier as a `LogitModel`."""
@@ -34,7 +38,7 @@ class Adapter(LogitModel):
         return self._read(self.model, images).to(images.device)
 
 
-def adapted(model: nn.Module) -> nn.Module:
+def adapted(model: nn.Module) -> LogitModel:
     return model if isinstance(model, LogitModel) else Adapter(model)
 
 
@@ -47,12 +51,15 @@ def dtype_of(model: nn.Module, default: torch.dtype = torch.float32) -> torch.dt
 def call(model: nn.Module, inputs: Tensor, *, copy: bool = True) -> Any:
     """The model's output for inputs that are moved to its weights' device and type.
 
-    With `copy`, the model gets inputs of its own, which it may change in place.
+    With `copy`, the model gets inputs of its own, which it may change in place. They are then
+    in the plain layout, as its `view` calls expect.
     """
     weights = (weight for weight in model.parameters() if weight.is_floating_point())
     like = next(weights, inputs)
+    layout = torch.contiguous_format if copy else torch.preserve_format
+    device = device_of(model, inputs.device)
     try:
-        return model(inputs.to(device_of(model, inputs.device), like.dtype, copy=copy))
+        return model(inputs.to(device, like.dtype, copy=copy, memory_format=layout))
     except RuntimeError as error:
         if not allow_older_flags(error):
             raise
@@ -74,8 +81,8 @@ def scores_of(logits: Tensor) -> Tensor:
 def require_two_classes(logits: Tensor) -> None:
     if logits.shape[1] != 2:
         raise ModelError(
-            f"a detector gives one or two logits an image, but this model's output has shape "
-            f"{tuple(logits.shape)}"
+            f"this model's output has shape {tuple(logits.shape)}, so it has more than two "
+            "classes; name them with rdfs.wrap(..., classes=...)"
         )
 
 
@@ -104,11 +111,11 @@ class LogitReader:
         if not self.gives_probabilities:
             output = _output(model, inputs)
             if self.gives_probabilities is None and len(output):
-                self.gives_probabilities = _in_unit_range(output) and _is_squashed(model, inputs)
+                self.gives_probabilities = in_unit_range(output) and _is_squashed(model, inputs)
             if not self.gives_probabilities:
                 limit = _LARGEST_LOGIT
                 return two_classes(output.nan_to_num(torch.nan, limit, -limit))
-        with _LastActivation() as activation:
+        with LastActivation() as activation:
             output = _output(model, inputs)
         return _undo_activation(output, activation, model.training)
 
@@ -124,7 +131,7 @@ def _output(model: nn.Module, inputs: Tensor) -> Tensor:
     if not _has_logit_shape(output, count):
         raise ModelError(
             f"the model must return logits of shape N or N×classes, but for {count} images it "
-            f"returned {_describe(output)}"
+            f'returned {_describe(output)}; wrap a network of masks with output="mask"'
         )
     output = output.flatten(1) if output.ndim > 1 else output.reshape(count, 1)
     return output.to(torch.promote_types(output.dtype, torch.float32))
@@ -153,7 +160,7 @@ def _describe(value: Any) -> str:
     return f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
 
 
-def _in_unit_range(output: Tensor) -> bool:
+def in_unit_range(output: Tensor) -> bool:
     numbers = output[~output.isnan()]
     return bool(len(numbers) and numbers.min() >= 0 and numbers.max() <= 1)
 
@@ -168,21 +175,21 @@ def _is_squashed(model: nn.Module, inputs: Tensor) -> bool:
     with with_gradients(), evaluating(model):
         for probe in probes:
             output = _output(model, probe.clone().requires_grad_())
-            if _ends_in_linear_layer(output):
+            if ends_in_linear_layer(output):
                 return False
-            if not (output.isnan().all() or _in_unit_range(output)):
+            if not (output.isnan().all() or in_unit_range(output)):
                 return False
     return True
 
 
-def _ends_in_linear_layer(output: Tensor) -> bool:
+def ends_in_linear_layer(output: Tensor) -> bool:
     node: Any = output.grad_fn
     while node is not None and not node.name().startswith(_LINEAR + _SQUASHING):
         node = next((source for source, _ in node.next_functions if source is not None), None)
     return node is not None and node.name().startswith(_LINEAR)
 
 
-class _LastActivation(TorchFunctionMode):
+class LastActivation(TorchFunctionMode):
     """Keeps what the model's last sigmoid or softmax was given."""
 
     name: str = ""
@@ -197,7 +204,7 @@ class _LastActivation(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def _undo_activation(probabilities: Tensor, activation: _LastActivation, training: bool) -> Tensor:
+def _undo_activation(probabilities: Tensor, activation: LastActivation, training: bool) -> Tensor:
     """The logits behind N×values probabilities: the model's own, where they give that output."""
     single = probabilities.shape[1] == 1
     if single:

@@ -16,13 +16,16 @@ from rdfs.core.errors import InputError, first_line
 
 # Room for the hashes of over a million training photos.
 _MAX_HEADER_MEGABYTES = 32
+_PICKLES = (b"pk\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_NEEDS_CODE = "for plain weights, give the network with --model package.module:factory, or model="
 _OTHER_FORMATS = {
     (b"<!doc", b"<html", b"<?xml"): "it is a web page, so the download failed",
-    (b"pk\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
-        "it is a pickle, which can run code when opened; rdfs reads only safetensors"
-    ),
     (b"version https://git-lfs",): "it is a Git LFS pointer; run git lfs pull",
 }
+
+
+class PlainWeightsError(InputError):
+    """The file may hold a network's weights, but rdfs did not write it."""
 
 
 def write_tensors(
@@ -65,9 +68,15 @@ def read_tensors(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     except (OSError, MemoryError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
     except safetensors.SafetensorError:
+        if start.startswith(_PICKLES):
+            raise PlainWeightsError(f"cannot load {path}: it is a pickle; {_NEEDS_CODE}") from None
         causes = (cause for marks, cause in _OTHER_FORMATS.items() if start.startswith(marks))
         cause = next(causes, "it is cut short, or is not a safetensors file")
-    except (KeyError, TypeError, ValueError, RuntimeError):
+    except KeyError:
+        raise PlainWeightsError(
+            f"cannot load {path}: it has no rdfs metadata; {_NEEDS_CODE}"
+        ) from None
+    except (TypeError, ValueError, RuntimeError):
         cause = "it is a safetensors file without valid rdfs metadata"
     raise InputError(f"cannot load {path}: {cause}")
 

@@ -3,10 +3,12 @@
 import io
 import math
 import os
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -22,6 +24,7 @@ from rdfs.data.cache.entry import Entry
 from rdfs.data.cache.records import Loaded, Reader, append_pixels
 
 _DEFAULT_GIGABYTES = 10
+_MAX_BYTES_IN_MEMORY = 2**30
 
 
 def read_all(
@@ -46,11 +49,23 @@ def read_all(
             return entry.read(readers, max_bytes, label)
         except (OSError, InputError) as error:
             log.warning("%s into memory, without the cache: %s", label, first_line(error))
-    memory, records = io.BytesIO(), dict(earlier.records if earlier else {})
-    memory.write(earlier.pixels.data if earlier else b"")
+    return _without_cache(readers, max_bytes > _MAX_BYTES_IN_MEMORY, label, earlier)
+
+
+def _without_cache(
+    readers: Mapping[str, Reader], is_large: bool, label: str, earlier: Loaded | None
+) -> Loaded:
+    records = dict(earlier.records if earlier else {})
     missing = {key: reader for key, reader in readers.items() if key not in records}
-    records.update(append_pixels(memory, missing, label))
-    return Loaded(records, np.frombuffer(memory.getbuffer(), np.uint8))
+    file: Any = tempfile.TemporaryFile() if is_large else io.BytesIO()  # noqa: SIM115
+    file.write(earlier.pixels.data if earlier else b"")
+    records.update(append_pixels(file, missing, label))
+    if not is_large:
+        return Loaded(records, np.frombuffer(file.getbuffer(), np.uint8))
+    with file:
+        file.write(b"\0")  # An empty file cannot be mapped.
+        file.flush()
+        return Loaded(records, np.asarray(np.memmap(file, np.uint8, "r")))
 
 
 def _folder() -> Path:

@@ -1,19 +1,18 @@
 """Boxes around faces, from the user's text or file."""
 
 import csv
-import io
 import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import cv2
 
 from rdfs.core.disk.files import PathLike, read_text
+from rdfs.core.disk.tables import csv_rows
 from rdfs.core.errors import InputError, UsageError, first_line, require
 from rdfs.core.progress import log
 from rdfs.imaging.finding import as_typed
@@ -114,15 +113,7 @@ def _csv_rows(text: str) -> dict[str, Mapping[str, Any]]:
     # A title, or Excel's "sep=;", may stand above the header.
     start = re.search(r"^(?=.*\bimage\b).*\bx\b", text, re.I | re.M)
     above, text = (text[: start.start()], text[start.start() :]) if start else ("", text)
-    # Spreadsheets separate by commas, semicolons or tabs, depending on the country.
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    names, skipped = [name.strip().casefold() for name in next(reader)], above.count("\n")
-    rows: dict[str, Mapping[str, Any]] = {
-        f"line {skipped + reader.line_num}": dict(zip(names, chain(line, repeat("")), strict=False))
-        for line in reader
-        if "".join(line).strip()
-    }
+    rows: dict[str, Mapping[str, Any]] = {**csv_rows(text, above.count("\n"))}
     # A spreadsheet's last row may be a total, in any language. It names no file.
     if len(rows) > 1 and "." not in rows[last := next(reversed(rows))].get("image", "."):
         log.warning("passing over %s of the face boxes, which names no image file", last)
