@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from rdfs import checkpoints
+from rdfs.core.classes import OutputSpec, with_threshold
 from rdfs.core.compute.devices import device_of, evaluating
 from rdfs.core.compute.logits import LogitModel, LogitReader, call, two_classes
 from rdfs.core.disk.files import PathLike, write_bytes
 from rdfs.core.disk.tensor_files import encode_tensors
 from rdfs.core.errors import UsageError, require
 from rdfs.core.keys import holds_secret
-from rdfs.core.specs import OutputSpec, with_threshold
 from rdfs.models.info import FORMAT_VERSION, MAX_FILE_GIGABYTES, MAX_SIGNATURES, DetectorInfo
 from rdfs.models.networks.layers import Resample
 from rdfs.models.preprocessing import resize_like_a_file

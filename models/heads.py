@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rdfs.core.classes import Array, lead_over
 from rdfs.core.compute.batches import AdaptiveBatches
-from rdfs.core.specs import Array, lead_over
 
 
 class HeadBank(nn.Module):

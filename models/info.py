@@ -6,9 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
+from rdfs.core.classes import MANIPULATED, MAX_CLASSES, PRISTINE, OutputSpec
 from rdfs.core.errors import require
 from rdfs.core.settings import HiddenWidths, Settings
-from rdfs.core.specs import MANIPULATED, MAX_CLASSES, PRISTINE, InputSpec, OutputSpec
+from rdfs.core.specs import InputSpec
 
 FORMAT_VERSION = 2
 

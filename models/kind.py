@@ -8,12 +8,13 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from rdfs.core.classes import OutputSpec
 from rdfs.core.compute.devices import device_of, exact_evaluation
 from rdfs.core.compute.layout import in_any_layout
 from rdfs.core.errors import ModelError, require
 from rdfs.core.identity import description_of
 from rdfs.core.plugins import first_line_of_docstring
-from rdfs.core.specs import InputSpec, OutputSpec
+from rdfs.core.specs import InputSpec
 from rdfs.models.classical.learner import Learner
 from rdfs.models.detector import Detector, FeatureDetector
 from rdfs.models.info import DetectorInfo

@@ -4,13 +4,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from rdfs.core.classes import OutputSpec
 from rdfs.core.compute.batches import AdaptiveBatches, batch_size_for, concat_preallocated
 from rdfs.core.compute.devices import device_of, exact_evaluation
 from rdfs.core.compute.inputs import as_pixels
 from rdfs.core.compute.layout import in_any_layout
 from rdfs.core.compute.logits import adapted, call, require_numbers
 from rdfs.core.progress import progress
-from rdfs.core.specs import OutputSpec
 from rdfs.imaging.image_list import ImageList, Images
 from rdfs.models.detector import Detector, FeatureDetector, InDataOrder
 

@@ -3,6 +3,7 @@ from . import checkpoints as checkpoints
 from . import models as models
 from . import theory as theory
 from .auditing.run import audit as audit
+from .core.classes import OutputSpec as OutputSpec
 from .core.compute.devices import pick_device as pick_device
 from .core.errors import InputError as InputError
 from .core.errors import ModelError as ModelError
@@ -10,7 +11,6 @@ from .core.errors import RdfsError as RdfsError
 from .core.errors import UsageError as UsageError
 from .core.keys import Key as Key
 from .core.specs import InputSpec as InputSpec
-from .core.specs import OutputSpec as OutputSpec
 from .data import FacePairDataset as FacePairDataset
 from .data import ImageDataset as ImageDataset
 from .data import PatchDataset as PatchDataset

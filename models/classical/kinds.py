@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from rdfs.core.classes import OutputSpec
 from rdfs.core.errors import ModelError, look_up, require
 from rdfs.core.settings import build
-from rdfs.core.specs import InputSpec, OutputSpec
+from rdfs.core.specs import InputSpec
 from rdfs.models.classical.bayes import GaussianBayes
 from rdfs.models.classical.face_pairs import FacePairLayer, FacePairs
 from rdfs.models.classical.family import Family

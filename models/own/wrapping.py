@@ -9,12 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from rdfs.core.classes import CLASS_NAMES, OutputSpec
 from rdfs.core.compute.devices import device_of, exact_evaluation, seeded
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.errors import ModelError, UsageError, require
 from rdfs.core.plugins import import_reference
 from rdfs.core.settings import LISTED, PositiveFloat, Settings, build, checked
-from rdfs.core.specs import CLASS_NAMES, InputSpec, OutputSpec
+from rdfs.core.specs import InputSpec
 from rdfs.models.detector import Detector, FeatureDetector, PlainDetector
 from rdfs.models.info import DetectorInfo
 from rdfs.models.kind import Kind

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rdfs.core.classes import CLASS_NAMES, MANIPULATED
 from rdfs.core.compute.inputs import as_pixels, grey_of
 from rdfs.core.compute.logits import LogitModel, two_classes
 from rdfs.core.errors import UsageError, require
-from rdfs.core.specs import CLASS_NAMES, MANIPULATED
 from rdfs.imaging.image_list import Images, as_stack
 from rdfs.imaging.images import Pixels, with_channels
 from rdfs.models.detector import Detector

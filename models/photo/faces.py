@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.core.specs import CLASS_NAMES, is_flagged
+from rdfs.core.classes import CLASS_NAMES, is_flagged
 from rdfs.imaging.faces.boxes import Box
 from rdfs.imaging.faces.illuminant import LitFaces
 from rdfs.imaging.images import Pixels

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.core.specs import CLASS_NAMES, is_flagged
+from rdfs.core.classes import CLASS_NAMES, is_flagged
 from rdfs.imaging.image_list import as_batch
 from rdfs.imaging.images import Pixels, resized, to_grey
 from rdfs.models.photo.base import Detection, Examination, Faces, PhotoDetector, Tiles

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from rdfs.core.classes import CLASS_NAMES, is_flagged
 from rdfs.core.compute.batches import batch_size_for, concat_preallocated
 from rdfs.core.compute.devices import device_of
 from rdfs.core.compute.inputs import with_gradient_of
-from rdfs.core.specs import CLASS_NAMES, is_flagged
 from rdfs.imaging.image_list import Images, as_batch
 from rdfs.imaging.images import Pixels, to_grey
 from rdfs.imaging.jpeg_quality import jpeg_quality

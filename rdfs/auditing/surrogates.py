@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from rdfs import checkpoints
 from rdfs.auditing.scorers import JoinedFeatures, ScorerModel, pessimistic
 from rdfs.auditing.settings import AuditSettings
+from rdfs.core.classes import PRISTINE, lead_over, with_threshold
 from rdfs.core.compute.devices import device_of, seeded
 from rdfs.core.compute.distributed import alone
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.progress import log
-from rdfs.core.specs import PRISTINE, lead_over, with_threshold
 from rdfs.data import Dataset
 from rdfs.imaging.tasks import covers
 from rdfs.metrics.classification import threshold_for

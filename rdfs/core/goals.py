@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rdfs.core.classes import PRISTINE, OutputSpec
 from rdfs.core.errors import UsageError, require, unknown_name
-from rdfs.core.specs import PRISTINE, OutputSpec
 
 HIDE, FRAME, UNTARGETED, TARGETED = "hide", "frame", "untargeted", "to:"
 

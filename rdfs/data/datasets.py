@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+from rdfs.core.classes import CLASS_NAMES, OutputSpec, is_pristine_name
 from rdfs.core.disk.files import PathLike
 from rdfs.core.errors import UsageError, require
-from rdfs.core.specs import CLASS_NAMES, InputSpec, OutputSpec, is_pristine_name
+from rdfs.core.specs import InputSpec
 from rdfs.data.base import Dataset
 from rdfs.data.face_pair_dataset import FacePairDataset
 from rdfs.data.image_dataset import ImageDataset

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch.utils.data
 
+from rdfs.core.classes import OutputSpec
 from rdfs.core.disk.files import PathLike
 from rdfs.core.errors import InputError, require
 from rdfs.core.settings import NonNegativeInt, PositiveInt, checked
-from rdfs.core.specs import InputSpec, OutputSpec, parse_size
+from rdfs.core.specs import InputSpec, parse_size
 from rdfs.data import listings
 from rdfs.data.base import Dataset
 from rdfs.data.cropping import PhotoReader

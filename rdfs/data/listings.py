@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rdfs.core.classes import is_pristine_name
 from rdfs.core.disk.files import PathLike, read_text
 from rdfs.core.disk.tables import csv_rows
 from rdfs.core.errors import InputError, UsageError, first_line
-from rdfs.core.specs import is_pristine_name
 from rdfs.imaging.finding import find_images, subfolders_of
 
 _PARTS = {

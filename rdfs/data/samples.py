@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.core.specs import MANIPULATED, PRISTINE
+from rdfs.core.classes import MANIPULATED, PRISTINE
 from rdfs.data.base import Dataset
 from rdfs.data.patches import Batch
 from rdfs.data.pool import each_image, sample_twins

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rdfs.core.classes import CLASS_NAMES
 from rdfs.core.disk.files import PathLike
 from rdfs.core.disk.journal import stamp
 from rdfs.core.errors import InputError
 from rdfs.core.progress import log
-from rdfs.core.specs import CLASS_NAMES
 from rdfs.data.cache import Reader, Record, read_all
 from rdfs.data.layouts import labelled_groups, scene_of
 from rdfs.imaging.finding import find_images, name_in, natural_order

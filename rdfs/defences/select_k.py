@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks import FeatureDescent, create, margin_for
+from rdfs.core.classes import PRISTINE, is_flagged, lead_over, with_threshold
 from rdfs.core.goals import HIDE, Goal
 from rdfs.core.keys import Key
 from rdfs.core.progress import log
-from rdfs.core.specs import PRISTINE, is_flagged, lead_over, with_threshold
 from rdfs.data import Dataset
 from rdfs.metrics.classification import balanced_accuracy, threshold_for
 from rdfs.metrics.rates import rate

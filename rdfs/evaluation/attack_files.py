@@ -9,12 +9,12 @@ from statistics import median
 import numpy as np
 
 from rdfs.attacks import Attack
+from rdfs.core.classes import CLASS_NAMES, DIRECTIONS
 from rdfs.core.disk.files import PathLike, encode_csv
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.errors import InputError, look_up
 from rdfs.core.identity import description_of
 from rdfs.core.progress import log, progress
-from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
 from rdfs.evaluation.folders import Row, png_outputs, read_ahead
 from rdfs.evaluation.photo_attacks import attack_photos
 from rdfs.imaging.finding import find_images, name_in

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rdfs.core.classes import CLASS_NAMES, DIRECTIONS
 from rdfs.core.disk.files import PathLike
 from rdfs.core.errors import InputError, require
 from rdfs.core.goals import FRAME, HIDE, TARGETED, UNTARGETED, check_direction
 from rdfs.core.progress import log, progress
-from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
 from rdfs.evaluation.folders import Row, read_ahead
 from rdfs.imaging.finding import as_typed, find_images, name_in
 from rdfs.imaging.image_list import as_batch

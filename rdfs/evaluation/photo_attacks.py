@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from rdfs.attacks import Attack
 from rdfs.attacks.victim import try_out
 from rdfs.attacks.wrappers.transformations import fresh_trials
+from rdfs.core.classes import CLASS_NAMES, DIRECTIONS
 from rdfs.core.compute.devices import device_of, seeded
 from rdfs.core.compute.inputs import as_pixels
 from rdfs.core.compute.logits import LogitModel, two_classes
 from rdfs.core.errors import look_up, require
-from rdfs.core.specs import CLASS_NAMES, DIRECTIONS
 from rdfs.imaging.image_list import as_stack
 from rdfs.imaging.images import Pixels, checked_photo, to_grey
 from rdfs.metrics.distortion import photo_psnr

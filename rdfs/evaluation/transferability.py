@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from rdfs.attacks import Attack, AttackResult, Ensemble
+from rdfs.core.classes import OutputSpec
 from rdfs.core.goals import Goal
 from rdfs.core.progress import one_job
 from rdfs.core.settings import PositiveInt, checked
-from rdfs.core.specs import OutputSpec
 from rdfs.data import Dataset, Patches
 from rdfs.evaluation.accuracy import unseen_test_patches
 from rdfs.metrics.rates import Rate, rate

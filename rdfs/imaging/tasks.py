@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rdfs.core.classes import OutputSpec
 from rdfs.core.errors import UsageError, require
 from rdfs.core.plugins import import_reference, is_reference
-from rdfs.core.specs import OutputSpec
 from rdfs.imaging.images import Pixels
 from rdfs.imaging.manipulations import MANIPULATIONS, alternatives, parse_step
 

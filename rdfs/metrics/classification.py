@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rdfs.core.specs import CLASS_NAMES, PRISTINE, OutputSpec, is_flagged, lead_over
+from rdfs.core.classes import CLASS_NAMES, PRISTINE, OutputSpec, is_flagged, lead_over
 from rdfs.metrics.rates import Rate, rate
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rdfs.core.specs import PRISTINE, OutputSpec, lead_over
+from rdfs.core.classes import PRISTINE, OutputSpec, lead_over
 from rdfs.data import Dataset, Patches
 from rdfs.evaluation.transferability import fooled_rate, success_rate, survival_rate
 from rdfs.imaging.image_list import image_at

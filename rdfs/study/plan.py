@@ -115,7 +115,9 @@ def _with_defaults(study: Study, ready: list[DetectorInfo], sets: dict[str, Imag
         size = size or (SIZE_IF_ANY if any(info.output.per_pixel for info in ready) else None)
     names = (entry_table(entry, "models")[0] for entry in study.models)
     kinds = [kind_named(name) for name in names if isinstance(name, str)]
-    channels = [spec.channels for spec in taken] or [kind.default_channels for kind in kinds]
+    channels: list[int] = [spec.channels for spec in taken] or [
+        kind.default_channels for kind in kinds
+    ]
     colour = 3 in channels or bool(size and not taken)
     paths = [image_set.path for image_set in sets.values() if image_set.path]
     is_labelled = paths and all(names_its_classes(p, needs_pristine=not size) for p in paths)

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rdfs.core.specs import lead_over, with_threshold
+from rdfs.core.classes import lead_over, with_threshold
 from rdfs.evaluation.transferability import fooled_rate
 from rdfs.metrics.classification import summarise_logits, threshold_for
 from rdfs.metrics.rates import difference, rate

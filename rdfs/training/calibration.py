@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rdfs.core.classes import MANIPULATED, PRISTINE, lead_over, with_threshold
 from rdfs.core.progress import log
-from rdfs.core.specs import MANIPULATED, PRISTINE, lead_over, with_threshold
 from rdfs.data import Patches
 from rdfs.data.base import Dataset
 from rdfs.imaging.image_list import compressed

@@ -10,12 +10,12 @@ from torch import nn
 from torch.nn import functional
 
 from rdfs.attacks.training_attack import attack_manipulated
+from rdfs.core.classes import PRISTINE, OutputSpec
 from rdfs.core.compute.devices import move_together, seeded
 from rdfs.core.compute.distributed import DistributedContext
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.errors import ModelError, NotANumberError
 from rdfs.core.progress import log, progress
-from rdfs.core.specs import PRISTINE, OutputSpec
 from rdfs.data import Dataset, Patches
 from rdfs.data.pool import sample_twins
 from rdfs.imaging.tiling import evenly_spaced

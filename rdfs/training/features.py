@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from rdfs.attacks.training_attack import attack_manipulated
+from rdfs.core.classes import PRISTINE, OutputSpec, lead_over
 from rdfs.core.compute.batches import concat_preallocated
 from rdfs.core.compute.devices import device_of, seeded
 from rdfs.core.progress import progress
-from rdfs.core.specs import PRISTINE, OutputSpec, lead_over
 from rdfs.data import Dataset
 from rdfs.data.patches import Batch
 from rdfs.data.samples import training_batches

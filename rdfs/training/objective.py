@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rdfs.attacks.training_attack import l2_radius, pgd_l2
+from rdfs.core.classes import MANIPULATED, PRISTINE, OutputSpec
 from rdfs.core.compute.distributed import DistributedContext
-from rdfs.core.specs import MANIPULATED, PRISTINE, OutputSpec
 from rdfs.models import Detector
 from rdfs.models.detector import with_features
 from rdfs.training.recipes import Recipe
