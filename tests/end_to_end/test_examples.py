@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 import synthetic_faces
+import torch
 from helpers import QUICK_HEADS, TESTS, noise, save
+from own_networks import class_folders
 from PIL import Image
+from torchvision.models import resnet18
 
 import rdfs
 from rdfs.study.plan import make_plan
@@ -66,7 +69,14 @@ def small_workplace(photos, tmp_path, monkeypatch):
 
 
 @pages_with(lambda page: blocks(page, "python"))
-def test_python_examples_run_and_print_what_they_ask_for(page, small_workplace, capsys):
+def test_python_examples_run_and_print_what_they_ask_for(
+    page, small_workplace, capsys, monkeypatch
+):
+    if "weights.pth" in blocks(page, "python"):
+        class_folders(Path("images"), count=4)
+        torch.save(resnet18(num_classes=2).state_dict(), "weights.pth")
+        audit, less = rdfs.audit, TINY_AUDIT | {"patches": 1, "steps": 1}
+        monkeypatch.setattr(rdfs, "audit", lambda *a, **k: audit(*a, **k | less, sources=a[:1]))
     Path("example.py").write_text(blocks(page, "python"), "utf-8")
     runpy.run_path("example.py")
     printed = capsys.readouterr().out
@@ -123,7 +133,12 @@ def test_example_scripts_run(command, printed, small_workplace, monkeypatch, cap
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("scripts/studies/*.toml")), ids=lambda path: path.name
 )
-def test_study_files_are_valid(path, photos):
+def test_study_files_are_valid(path, photos, monkeypatch):
+    if "timm:" in path.read_text("utf-8"):  # Planning would download the weights.
+        create = pytest.importorskip("timm").create_model
+        monkeypatch.setattr(
+            "timm.create_model", lambda *a, **k: create(*a, **k | {"pretrained": False})
+        )
     plan = planned(path, dict.fromkeys(read_study(path, {})[0].images, photos) or photos)
     assert plan.specs and plan.trials
 
