@@ -49,14 +49,17 @@ def dataset_like(
     **options: Any,
 ) -> Dataset:
     """A data set that is made as a detector's own was, except where told otherwise."""
-    if images is not None:
-        is_labelled = names_its_classes(images, needs_pristine=info.task is not None)
-        if not task and is_labelled and not labelled_groups(images):
+    if images is not None and not task:
+        has_classes = names_its_classes(images, needs_pristine=info.task is not None)
+        # This walks the whole folder, so it is asked only where the answer matters.
+        is_splicing_set = (has_classes or info.task is None) and labelled_groups(images)
+        if has_classes and not is_splicing_set:
             options["by_folder"] = True
             if info.output.pristine is not None and not info.output.is_unnamed:
                 options["pristine_class"] = info.output.classes[info.output.pristine]
-        elif not (task or (info.task is None and labelled_groups(images))):
+        elif not (is_splicing_set and info.task is None):
             task = recorded(info.task, "--task")
+    if images is not None:
         first = first or recorded(info.first, "--first")
         then = then or recorded(info.then, "--then")
     return open_dataset(input or info.input, images, task, first=first, then=then, **options)
