@@ -15,6 +15,7 @@ from rdfs.models.networks.backbones import TIMM, TimmNetwork
 from rdfs.models.networks.bcnet import BCnet
 from rdfs.models.networks.bsnet import BSnet
 from rdfs.models.networks.hardnet import HardNet
+from rdfs.models.networks.inspectnet import InspectNet
 from rdfs.models.networks.tracenet import TraceNet
 from rdfs.models.networks.vgg import VGG
 from rdfs.models.own import OWN, OWN_NAME, from_factory
@@ -25,6 +26,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "vgg": VGG,
     "tracenet": TraceNet,
     "hardnet": HardNet,
+    "inspectnet": InspectNet,
 }
 PRESETS = {
     "compact": "narrow networks and a fast recipe",

@@ -96,6 +96,13 @@ class Resample(nn.Module):
             return functional.interpolate(small, images.shape[2:], mode="bilinear")
 
 
+def conv_bn_relu(
+    channels: int, width: int, size: int, stride: int = 1, padding: int = 0
+) -> list[nn.Module]:
+    convolution = nn.Conv2d(channels, width, size, stride, padding, bias=False)
+    return [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+
+
 def channel_means(maps: Tensor) -> Tensor:
     """N×C×H×W to N×C. Written so, the gradient comes back channels-last, as the maps are."""
     return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))

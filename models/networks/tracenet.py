@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rdfs.core.settings import HiddenWidths, Width
 from rdfs.models.networks.architecture import Architecture
-from rdfs.models.networks.layers import PixelConv, channel_means
+from rdfs.models.networks.layers import PixelConv, channel_means, conv_bn_relu
 
 _RIGHT, _BELOW, _DIAGONAL, _ANTIDIAGONAL = (1, 2), (2, 1), (2, 2), (2, 0)
 # Neighbour and gain. The strong gain tells 0 from 1 level; the weak ones measure contrast.
@@ -17,9 +17,8 @@ _DIFFERENCES = (
     *((_RIGHT, 2.1), (_BELOW, 2.1), (_DIAGONAL, 0.7), (_ANTIDIAGONAL, 0.7)),
     *((_RIGHT, 0.35), (_BELOW, 0.35), (_RIGHT, 0.056), (_BELOW, 0.056)),
 )
-_LEARNT = 8
-# These channels lose their sign: half of the learnt ones, and two gains of each main direction.
-_UNSIGNED = (4, 5, 6, 7, 8, 9, 12, 13)
+# These lose their sign, as half of the learnt filters do: two gains of each main direction.
+_UNSIGNED_DIFFERENCES = (0, 1, 4, 5)
 
 
 class Residuals(PixelConv):
@@ -31,17 +30,19 @@ class Residuals(PixelConv):
     differences: Tensor
     unsigned: Tensor
 
-    def __init__(self, colours: int = 1) -> None:
-        super().__init__(_LEARNT, 3, bias=False, colours=colours)
-        self.weight.data[0] = 1 / 18 / colours  # One filter starts as the brightness.
-        differences = torch.zeros(len(_DIFFERENCES), colours, 3, 3)
+    def __init__(self, colours: int = 1, learnt: int = 8, size: int = 3, stride: int = 1) -> None:
+        super().__init__(learnt, size, stride=stride, bias=False, colours=colours)
+        self.weight.data[0] = 1 / (2 * size**2) / colours  # One filter starts as the brightness.
+        differences = torch.zeros(len(_DIFFERENCES), colours, size, size)
         for number, (neighbour, gain) in enumerate(_DIFFERENCES):
             # In colour, they take the channels in turn. A mean of the three would lose the zeros.
             taps = differences[number, number % colours]
             taps[neighbour], taps[1, 1] = gain, -gain
-        unsigned = [float(channel in _UNSIGNED) for channel in range(_LEARNT + len(differences))]
+        unsigned = [number >= learnt // 2 for number in range(learnt)]
+        unsigned += [number in _UNSIGNED_DIFFERENCES for number in range(len(differences))]
+        self.channels = len(unsigned)
         self.register_buffer("differences", differences)
-        self.register_buffer("unsigned", torch.tensor(unsigned)[:, None, None])
+        self.register_buffer("unsigned", torch.tensor(unsigned, dtype=torch.float32)[:, None, None])
 
     def filters(self) -> Tensor:
         return torch.cat([super().filters(), self.differences])
@@ -89,14 +90,14 @@ class TraceNet(Architecture):
         return cls()
 
     def extractor(self, colours: int) -> nn.Module:
-        layers: list[nn.Module] = [Residuals(colours)]
-        channels = _LEARNT + len(_DIFFERENCES)
+        residuals = Residuals(colours)
+        layers: list[nn.Module] = [residuals]
+        channels = residuals.channels
         plan = [
             (n * self.width, 3, stride) for n, stride in ((2, 2), (2, 1), (3, 2), (3, 1), (6, 2))
         ]
         for width, size, stride in [*plan, (self.features, 1, 1)]:
-            convolution = nn.Conv2d(channels, width, size, stride, size // 2, bias=False)
-            layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+            layers += conv_bn_relu(channels, width, size, stride, padding=size // 2)
             channels = width
         # No normalisation after pooling: through a batch's statistics a patch could see its twin.
         return nn.Sequential(*layers, GlobalMean())

@@ -85,6 +85,20 @@ def _blur(image: Pixels, sigma: float, rng: np.random.Generator) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), sigma)
 
 
+def _sharpen(image: Pixels, amount: float, rng: np.random.Generator) -> np.ndarray:
+    return cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (0, 0), 1), -amount, 0)
+
+
+def _denoise(image: Pixels, sigma: float, rng: np.random.Generator) -> np.ndarray:
+    """He, Sun and Tang's guided filter: it flattens what varies by less than sigma."""
+    values, window = image.astype(np.float32), (5, 5)
+    mean = cv2.blur(values, window)
+    variance = np.maximum(cv2.blur(values * values, window) - mean * mean, 0)
+    kept = variance / (variance + sigma**2)
+    smooth = cv2.blur(kept, window) * values + cv2.blur((1 - kept) * mean, window)
+    return cv2.convertScaleAbs(smooth)
+
+
 def _jpeg(image: Pixels, quality: float, rng: np.random.Generator) -> np.ndarray:
     return compress_jpeg(image, int(quality))
 
@@ -118,6 +132,8 @@ MANIPULATIONS = {
     "clahe": Manipulation(_clahe, Setting("clip limit", 5, 0.1, 256)),
     "awgn": Manipulation(_awgn, Setting("noise deviation in grey levels", 1, 0.1, 255)),
     "blur": Manipulation(_blur, Setting("Gaussian deviation in pixels", 1, 0.1, 50)),
+    "sharpen": Manipulation(_sharpen, Setting("amount of unsharp masking", 1, 0.05, 10)),
+    "denoise": Manipulation(_denoise, Setting("deviation of the noise to remove", 4, 0.5, 50)),
     "jpeg": Manipulation(_jpeg, Setting("whole-number quality", 75, 1, 100, step=1)),
     "cox": Manipulation(
         _in_each_channel(embedders.cox), Setting("strength of Cox's spread spectrum", 0.1, 0.001, 1)
