@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, ClassVar
@@ -12,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rdfs.attacks.budget import Budget, peak_of
+from rdfs.attacks.fast_gradients import sped_up
 from rdfs.attacks.problem import Problem, has_direction, per_image
 from rdfs.attacks.result import AttackResult
 from rdfs.attacks.victim import Victim, margins_of
@@ -59,10 +61,12 @@ class Attack(Settings, ABC):
         margin: the logit difference by which the model must err.
         psnr, linf: a budget, in dB or in grey levels. With one, the attack seeks the greatest
             margin within it, in place of the least distortion.
+        stop_early: under a budget, `integer` and `apgd` leave a sample once it has the margin.
         survive: transformations, such as `"jpeg:90|rotate:-2..2"`, after each of which the
             margin must hold too. A random one is checked on `draws` draws.
         diversity: the probability of input diversity, an aid to transfer.
         translation: the radius of translation invariance in pixels, another.
+        exact: search in float32 and in the model's own layout. The verdict always is.
         batch_size: images in one pass through the model. The default suits the device, and
             any size is halved if the device runs out of memory.
     """
@@ -70,14 +74,18 @@ class Attack(Settings, ABC):
     margin: NonNegativeFloat = 0.0
     psnr: Decibels | None = None
     linf: Annotated[PositiveInt, Field(le=255)] | None = None
+    stop_early: bool = False
     survive: str | None = None
     draws: PositiveInt = 4
     diversity: Fraction | None = None
     translation: PositiveInt | None = None
+    exact: bool = False
     seed: NonNegativeInt = 0
     batch_size: PositiveInt | None = None
 
     needs_gradient: ClassVar[bool] = True
+    # Whether its steps are as few on a whole photo as on a patch.
+    suits_photos: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -197,10 +205,11 @@ class Attack(Settings, ABC):
         for _ in range(_TRIES):
             if len(rows):
                 goals = None if targets is None else targets[rows]
-                problem = Problem(
-                    victim, originals[rows], labels[rows], goals, needed[rows], budget
-                )
-                self.search(problem)
+                with self._for_search(victim, originals[rows], sides[rows], needed[rows]) as fast:
+                    problem = Problem(
+                        fast, originals[rows], labels[rows], goals, needed[rows], budget
+                    )
+                    self.search(problem)
                 rounded[rows] = problem.best.round().clamp_(0, 255)
                 queries.index_add_(0, rows, problem.queries)
             # The verdict trusts nothing that the search said.
@@ -223,6 +232,14 @@ class Attack(Settings, ABC):
         survival = self._survival(judge, rounded, sides)
         quality = psnr(rounded, originals)
         return [rounded.byte(), success, misclassified, quality, margins, survival, queries]
+
+    def _for_search(
+        self, victim: Victim, images: Tensor, sides: Tensor, needed: Tensor
+    ) -> AbstractContextManager[Victim]:
+        # The transformations work on grey levels, which 16 bits would blur.
+        if self.exact or self.survive or self.diversity or self.translation:
+            return nullcontext(victim)
+        return sped_up(victim, images, sides, needed)
 
     def _survival(self, judge: Victim, rounded: Tensor, sides: Tensor) -> Tensor:
         if not self.survive:

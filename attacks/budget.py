@@ -83,3 +83,10 @@ def _rounding_table(device: torch.device, reach: int) -> tuple[Tensor, Tensor, T
     errors[0].zero_()  # Under half a level.
     padded = torch.cat([scales.new_zeros(1), scales, scales.new_ones(3)])
     return errors, torch.stack([padded[:-3], padded[3:]], dim=1)[..., None], scales.new_ones(())
+
+
+def along(direction: Tensor, peak: Tensor, error_budget: Tensor, reach: int) -> Tensor:
+    """The whole changes in these directions that spend each squared error. `peak` is their own."""
+    # At this scale the steepest pixel alone would overspend.
+    scale = error_budget.sqrt().add_(1).div_(peak.clamp(min=1e-30))
+    return round_within(direction * scale[:, None, None, None], error_budget.ceil(), reach)

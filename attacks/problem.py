@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from rdfs.attacks.budget import Budget
+from rdfs.attacks.budget import Budget, peak_of
 from rdfs.attacks.victim import Victim
 from rdfs.metrics.distortion import squared_error
 
@@ -126,7 +126,19 @@ class Samples:
 
     def gradient(self, images: Tensor) -> tuple[Tensor, Tensor]:
         self._count_queries()
-        return self.problem.victim.gradient(images, self.sides)
+        victim = self.problem.victim
+        margins, gradients = victim.gradient(images, self.sides)
+        if victim.is_rough(images) and len(rows := self._in_doubt(images, margins)):
+            margins[rows] = victim.margins(images[rows], self.sides[rows])
+        return margins, gradients
+
+    def _in_doubt(self, images: Tensor, margins: Tensor) -> Tensor:
+        """Those whose rough margin could decide what is kept, so that it must be exact."""
+        past, doubt = margins - self.needed, self.problem.victim.doubt
+        if self.problem.budget:
+            return (past.abs() < doubt).nonzero()[:, 0]
+        is_better = squared_error(images, self.originals) < self.cost
+        return ((past > -doubt / 3) & is_better).nonzero()[:, 0]
 
     def as_files(self, images: Tensor) -> Tensor:
         images = images.clamp(0, 255)
@@ -177,3 +189,14 @@ class Active(SimpleNamespace):
         if 0 < len(kept) < len(stay):
             vars(self).update({name: rows[kept] for name, rows in vars(self).items()})
         return len(kept) > 0
+
+
+def unit(images: Tensor) -> Tensor:
+    """Each image at a length of 1, or zero."""
+    # By the peak first, as the squares of a faint gradient underflow.
+    images = images / per_image(peak_of(images).clamp_(min=1e-37))
+    return images.div_(length_of(images).clamp_(min=1))
+
+
+def length_of(images: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True)

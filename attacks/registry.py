@@ -5,6 +5,7 @@ from typing import Any
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.foolbox_adapter import PREFIX, FoolboxAttack
+from rdfs.attacks.searches.apgd import APGD
 from rdfs.attacks.searches.blackbox import BlackBox
 from rdfs.attacks.searches.cw import CarliniWagner
 from rdfs.attacks.searches.fgsm import FGSM
@@ -26,6 +27,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "ifgsm": IFGSM,
     "mifgsm": MIFGSM,
     "pgd": PGD,
+    "apgd": APGD,
     "cw": CarliniWagner,
     "jsma": JSMA,
     "lbfgs": LBFGS,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rdfs.core.compute.batches import batch_size_for
 from rdfs.core.compute.devices import (
+    autocast,
     device_of,
     exact_evaluation,
     move_together,
@@ -17,13 +18,15 @@ from rdfs.core.compute.devices import (
     with_gradients,
 )
 from rdfs.core.compute.layout import in_any_layout
-from rdfs.core.compute.logits import LogitModel, dtype_of
+from rdfs.core.compute.logits import LogitModel, adapted, dtype_of
 from rdfs.core.errors import NoGradientError
 
 # Room above the margin, relative to the logits, for other batches' and devices' rounding.
 _SLACK = 1e-3
 # How often a random model is run for one margin or gradient.
 _DRAWS = 8
+# On fewer values than these, the casts to 16 bits cost more than they save.
+_HALVED_ON_A_CPU, _HALVED_ON_A_GPU = 2**14, 2**21
 
 
 class ManyViews(LogitModel, ABC):
@@ -69,6 +72,8 @@ class Victim:
     Attributes:
         slack: how far rounding may move a logit, relative to the largest.
         draws: the runs that logits and gradients are averaged over; 1 unless the model is random.
+        half: whether `gradient` computes in bfloat16. Its margins may then be off by `doubt`.
+        smallest_halved: the fewest values in a batch for which that pays; by default, the device's.
     """
 
     model: nn.Module
@@ -76,12 +81,16 @@ class Victim:
     classes: int
     slack: float
     draws: int
+    half: bool = False
+    doubt: float = 0.0
+    smallest_halved: int | None = None
 
     @classmethod
     def checked(
         cls, model: nn.Module, sample: Tensor, batch_size: int, *, gradients: bool
     ) -> "Victim":
         """Try the model on one image, and refuse it if the search could not work on it."""
+        sample = adapted(model).enough_to_try(sample)
         # With a noisy copy, no test hangs on a single dead spot.
         noisy = sample.add(torch.randn_like(sample), alpha=16).round_().clamp_(0, 255)
         probes = torch.cat([sample, noisy]).div_(255).requires_grad_()
@@ -109,6 +118,12 @@ class Victim:
     def is_random(self) -> bool:
         return self.draws > 1
 
+    def is_rough(self, levels: Tensor) -> bool:
+        """Whether `gradient` takes these images in bfloat16."""
+        usual = _HALVED_ON_A_CPU if levels.is_cpu else _HALVED_ON_A_GPU
+        smallest = usual if self.smallest_halved is None else self.smallest_halved
+        return self.half and min(len(levels), self.batch_size) * levels[0].numel() >= smallest
+
     def sides(self, labels: Tensor, targets: Tensor | None) -> Tensor:
         """The goal, as N×classes: 1 for each class that may win, and −1 for each that must lose."""
         named = labels if targets is None else targets
@@ -135,9 +150,11 @@ class Victim:
         margins, gradients = [], list[Tensor]()
         # Every draw keeps a graph of its own.
         size = max(1, self.batch_size // self.draws)
+        dtype = torch.bfloat16 if self.is_rough(levels) else torch.float32
         for batch, goals in zip(levels.split(size), sides.split(size), strict=True):
             images = (batch.detach() / 255).requires_grad_()
-            logits = self.forward(images)
+            with autocast(images.device, dtype):
+                logits = self.forward(images)
             rivals = _rivals(logits.detach(), goals)
             by_view = (logits.detach() * rivals).sum(dim=2, keepdim=True)
             if by_view.shape[1] > 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -54,6 +54,27 @@ class PhotoThresholds(Settings):
 
 
 @dataclass(frozen=True)
+class Bounds(Settings):
+    """What counts as a trace of one operation, in photos that were stored in one way.
+
+    Attributes:
+        lowest_quality: they hold for a JPEG of this quality or more; with `None`, for no JPEG.
+        clear_up_to: the operation would have scored more. `None` if it need not show at all.
+        found_above: a higher score is a finding.
+        region_above: the votes of a region must pass this. `None` if none is trusted.
+        changed_above: the same, for a region that has lost the JPEG grid around it.
+        least_period: for resizing, whose score counts the period, the weakest that a finding needs.
+    """
+
+    lowest_quality: int | None
+    clear_up_to: float | None
+    found_above: float
+    region_above: float | None = None
+    changed_above: float | None = None
+    least_period: float | None = None
+
+
+@dataclass(frozen=True)
 class DetectorInfo(Settings):
     """Everything about a detector but its weights.
 
@@ -61,6 +82,9 @@ class DetectorInfo(Settings):
         architecture, settings: the name of its kind in the registry, and that kind's own settings.
         input, output: what it takes and gives.
         input_scale: under 1, each input is shrunk by this factor and enlarged again.
+        pooling: how a photo's patches are weighed: alike, or as hardening on bags did.
+        operations: in a detector for any photo, the operation behind each class but the pristine
+            one, with its bounds. Those without JPEG come first, and then falling qualities.
         task, first, then: the processing of the images that it was fitted on.
         recipe, data, accuracy: how it was fitted, on what, and how well it validated.
     """
@@ -73,6 +97,10 @@ class DetectorInfo(Settings):
     input_scale: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     protection: Protection | None = None
     photo_thresholds: PhotoThresholds = field(default_factory=PhotoThresholds)
+    pooling: Literal["mean", "texture"] = "mean"
+    operations: dict[str, Annotated[tuple[Bounds, ...], Field(min_length=1)]] = field(
+        default_factory=dict
+    )
     task: str | None = None
     first: str = "none"
     then: str = "none"

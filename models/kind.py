@@ -22,6 +22,7 @@ from rdfs.models.photo.base import PhotoDetector
 from rdfs.models.photo.masks import MaskDetector
 from rdfs.models.photo.resizing import ResizingDetector
 from rdfs.models.photo.tiled import TiledDetector
+from rdfs.models.photo.weighted import WeightedDetector
 from rdfs.models.stored import StoredDetector, WithoutRandomWeights
 
 
@@ -117,7 +118,9 @@ class Kind(ABC):
     def photo_detector_for(self, info: DetectorInfo) -> type[PhotoDetector]:
         if info.output.per_pixel:
             return MaskDetector
-        return ResizingDetector if info.input.size else self.photo_detector
+        if info.input.size:
+            return ResizingDetector
+        return WeightedDetector if info.pooling == "texture" else self.photo_detector
 
     def learner(self, info: DetectorInfo, changes: Mapping[str, Any]) -> Learner | None:
         """What fits its keyed heads; `None` for small dense networks."""

@@ -25,11 +25,13 @@ from .evaluation.photo_attacks import attack_photos as attack_photos
 from .evaluation.transferability import transfer as transfer
 from .imaging.images import read_image as read_image
 from .imaging.images import write_png as write_png
+from .inspection.photo import inspect as inspect
 from .models import Detector as Detector
 from .models import FeatureDetector as FeatureDetector
 from .models import PhotoDetector as PhotoDetector
 from .models import load as load
 from .models import wrap as wrap
 from .models.scoring import score as score
+from .report.again import draw_report as draw_report
 from .study.run import run_study as run_study
 from .training import train as train

@@ -1,13 +1,14 @@
 """Our own attack: the least distortion, sought directly among 8-bit images."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from rdfs.attacks.base import Attack
-from rdfs.attacks.budget import Budget, peak_of, round_within
-from rdfs.attacks.problem import Active, Problem, dot, per_image
+from rdfs.attacks.budget import Budget, along, peak_of
+from rdfs.attacks.problem import Active, Problem, dot, length_of, per_image, unit
 from rdfs.core.settings import PositiveInt
 
 # The squared-error budget may double in the first steps, and later change by this share a step.
@@ -51,6 +52,8 @@ class Integer(Attack):
     patience: PositiveInt = 2
     longest_wait: PositiveInt = 25
 
+    suits_photos: ClassVar[bool] = True
+
     def search(self, problem: Problem) -> None:
         zeros = torch.zeros_like(problem.needed)
         active = Active(
@@ -68,7 +71,7 @@ class Integer(Attack):
             margins, gradients = active.samples.gradient(active.rounded)
             active.samples.record(active.rounded, margins)
             cost = active.samples.cost
-            pull = _unit(gradients)
+            pull = unit(gradients)
             free = _turn(active, pull)
             peak = peak_of(free)
             if problem.budget:
@@ -77,22 +80,15 @@ class Integer(Attack):
             else:
                 _follow_slope(active, gradients, pull, step)
                 _correct_budget(active, margins, free, solved=cost < torch.inf, step=step)
-                changes = _best_change(free, peak, active.error_budget, 255)
+                changes = along(free, peak, active.error_budget, 255)
                 patience = _PATIENCE_PER_COSINE_DISTANCE * active.cosine_distance
                 patience = patience.clamp_(self.patience, max(self.longest_wait, self.patience))
             active.rounded = (active.samples.originals + changes).clamp_(0, 255)
-            if not active.keep((_count_stale_steps(active, cost) < patience).logical_and_(peak)):
+            stay = (_count_stale_steps(active, cost) < patience).logical_and_(peak)
+            if self.stop_early and problem.budget:
+                stay &= -cost <= active.samples.needed
+            if not active.keep(stay):
                 break
-
-
-def _unit(images: Tensor) -> Tensor:
-    # By the peak first, as the squares of a faint gradient underflow.
-    images = images / per_image(peak_of(images).clamp_(min=1e-37))
-    return images.div_(_length(images).clamp_(min=1))
-
-
-def _length(images: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True)
 
 
 def _turn(active: Active, pull: Tensor) -> Tensor:
@@ -101,7 +97,7 @@ def _turn(active: Active, pull: Tensor) -> Tensor:
     angle = active.turns.reciprocal().add_(_MIN_TURN)
     active.turns = active.turns + 1
     direction = active.direction.addcmul(per_image(angle), pull)
-    active.direction = direction.div_(_length(direction).clamp_(min=1e-30))
+    active.direction = direction.div_(length_of(direction).clamp_(min=1e-30))
     originals = active.samples.originals
     return direction.clamp(-originals, 255 - originals)
 
@@ -153,10 +149,4 @@ def _spend(budget: Budget, free: Tensor, peak: Tensor, step: int) -> Tensor:
     error = min(1, (step + 1) / _FREE_STEPS) * budget.squared_error
     if error >= free[0].numel() * budget.largest_change**2:
         return budget.largest_change * free.sign()
-    return _best_change(free, peak, torch.full_like(peak, error), budget.largest_change)
-
-
-def _best_change(direction: Tensor, peak: Tensor, error_budget: Tensor, reach: int) -> Tensor:
-    # At this scale the steepest pixel alone would overspend.
-    scale = error_budget.sqrt().add_(1).div_(peak.clamp(min=1e-30))
-    return round_within(direction * per_image(scale), error_budget.ceil(), reach)
+    return along(free, peak, torch.full_like(peak, error), budget.largest_change)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import nn
 
@@ -14,6 +14,8 @@ from rdfs.models.detector import Detector, FeatureDetector
 from rdfs.models.info import DetectorInfo
 from rdfs.models.kind import Kind
 from rdfs.models.networks.layers import dense_head
+from rdfs.models.photo.base import PhotoDetector
+from rdfs.models.photo.sliding import SlidingDetector
 from rdfs.models.stored import StoredDetector
 
 _MIN_PATCH = 32
@@ -25,6 +27,9 @@ class Architecture(Settings, ABC):
 
     hidden: HiddenWidths = (256, 256)
     dropout: Dropout = 0.0
+
+    # Whether its extractor has `of_windows`.
+    slides: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -66,6 +71,12 @@ class Network(Kind):
             sizes.feature_count(size), sizes.hidden, sizes.dropout, len(info.output.classes)
         )
         return FeatureDetector(sizes.extractor(info.input.channels), head, info, self)
+
+    def photo_detector_for(self, info: DetectorInfo) -> type[PhotoDetector]:
+        is_as_calibrated = not info.protection and info.input_scale == 1
+        if info.operations and self.architecture.slides and is_as_calibrated:
+            return SlidingDetector
+        return super().photo_detector_for(info)
 
     def restore(self, stored: StoredDetector) -> Detector:
         detector = super().restore(stored)

@@ -1,7 +1,7 @@
 """InspectNet: a network without padding, which scores every patch of a photo in one pass."""
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ class LogSpectra(nn.Module):
         windowed = _cosines(16, np.hanning(18)[1:-1])
         filters = [np.einsum("ay,bx->abyx", rows, rows) for rows in (block, windowed)]
         taps = np.concatenate(filters).reshape(_BANDS, -1)
-        self.register_buffer("taps", torch.tensor(taps, dtype=torch.float32, device="cpu"))
+        self.register_buffer("taps", torch.from_numpy(taps).float(), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
@@ -90,6 +90,8 @@ class InspectNet(Architecture):
     hidden: HiddenWidths = (128,)
     width: Annotated[int, Field(ge=1, le=128)] = 16
     features: Width = 512
+
+    slides: ClassVar[bool] = True
 
     @classmethod
     def published(cls) -> Self:

@@ -52,11 +52,15 @@ class PixelConv(nn.Conv2d):
         layout = fast_layout(images.device) if self.uses_fast_layout else torch.contiguous_format
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else images.dtype
         with torch.autocast(kind, enabled=False):
+            levels, filters, stride = images * 255 - 128, self.filters(), self.stride[0]
+            if stride > 1 and self.kernel_size[0] % stride == 0 and not any(self.padding):
+                # The same sums as a convolution of stride 1, whose gradient takes half the time.
+                height, width = (side - side % stride for side in levels.shape[2:])
+                levels = functional.pixel_unshuffle(levels[..., :height, :width], stride)
+                filters, stride = functional.pixel_unshuffle(filters, stride), 1
             # With one channel, only explicit strides tell the backend which layout to produce.
-            filters = self.filters().clone(memory_format=layout)
-            responses = functional.conv2d(
-                images * 255 - 128, filters, self.bias, self.stride, self.padding
-            )
+            filters = filters.clone(memory_format=layout)
+            responses = functional.conv2d(levels, filters, self.bias, stride, self.padding)
         return responses.to(dtype, memory_format=layout)
 
 

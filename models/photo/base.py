@@ -15,10 +15,11 @@ from rdfs.core.compute.logits import LogitModel, two_classes
 from rdfs.core.errors import UsageError, require
 from rdfs.imaging.image_list import Images, as_stack
 from rdfs.imaging.images import Pixels, with_channels
-from rdfs.models.detector import Detector
+from rdfs.models.detector import Detector, Scorer
 from rdfs.models.info import PhotoThresholds
 from rdfs.models.photo.heatmap import MAX_VOTE
 
+_OUT_OF_REACH = 100
 # Face boxes, each as x, y, width and height; or `None` if they are not known.
 Faces = Sequence[Sequence[float] | str] | None
 
@@ -61,11 +62,22 @@ class ClassDetection(Detection):
 
 
 class Examination(NamedTuple):
-    """A verdict, the scores that it rests on, and a function that draws its RGB heat map."""
+    """A verdict, and what it rests on.
+
+    Attributes:
+        mean_vote: the score as it would be if no vote were clipped. Margins are counted in it.
+        thresholds: those that held for this photo.
+        draw: makes its RGB heat map.
+    """
 
     detection: Detection
-    votes: Tensor
+    mean_vote: float
+    thresholds: PhotoThresholds
     draw: Callable[[], Pixels]
+
+    def margin(self, wanted: int) -> float:
+        """How far the mean vote lies past the threshold of the wanted verdict."""
+        return (2 * wanted - 1) * (self.mean_vote - self.thresholds.threshold_for(wanted))
 
 
 class Tiles(NamedTuple):
@@ -88,7 +100,7 @@ class PhotoDetector(LogitModel):
     Attributes:
         reads_colour: whether it needs a photo's colours.
         takes_faces: whether it uses face boxes.
-        has_thresholds: whether calibration sets the scores between which it is undecided.
+        pools_patches: whether its score is pooled from many patches of the photo's own pixels.
         min_votes: the fewest voters on which it gives a verdict.
 
     Example:
@@ -101,7 +113,7 @@ class PhotoDetector(LogitModel):
 
     reads_colour = False
     takes_faces = False
-    has_thresholds = True
+    pools_patches = False
     min_votes = 1
 
     def __new__(cls, detector: nn.Module | None = None) -> "PhotoDetector":
@@ -129,9 +141,18 @@ class PhotoDetector(LogitModel):
         """The pooled score of one float C×H×W photo, with gradients if the detector has them."""
         raise NotImplementedError
 
-    def pool(self, votes: Tensor) -> Tensor:
-        """One score from those of a photo's voters."""
-        raise NotImplementedError
+    def lead(
+        self, photo: Tensor, wanted: int, margin: float | None = None, scorer: Scorer | None = None
+    ) -> Tensor:
+        """What an attack raises: it is above zero once a float C×H×W photo has the wanted verdict.
+
+        Args:
+            margin: also asks for this `Examination.margin`.
+            scorer: an attacker's stand-in for the detector.
+        """
+        score = scorer(self.as_float_input(photo)[None])[0] if scorer else self.photo_score(photo)
+        past = (2 * wanted - 1) * (score.to(photo.device) - self.thresholds.threshold_for(wanted))
+        return past - (margin or 0)
 
     def heatmap(self, photo: Pixels, faces: Faces = None) -> Pixels:
         """The picture alone, for which a subclass may skip the verdict."""
@@ -160,6 +181,11 @@ class PhotoDetector(LogitModel):
         """The same for a float C×H×W photo, with gradients."""
         return grey_of(photo[None])[0] if self.input.channels == 1 else photo.expand(3, -1, -1)
 
+    def examination(
+        self, detection: Detection, mean_vote: float, draw: Callable[[], Pixels]
+    ) -> Examination:
+        return Examination(detection, mean_vote, self.thresholds, draw)
+
     def with_class(self, detection: Detection, logits: Tensor) -> Detection:
         """Adds the class that its voters' N×classes logits favour, where a verdict says less."""
         output = self.output
@@ -175,6 +201,30 @@ class PhotoDetector(LogitModel):
 
     def require_no_faces(self, faces: object) -> None:
         require(faces is None or self.takes_faces, "face boxes are for an illuminant-knn detector")
+
+
+class Towards(LogitModel):
+    """A photo detector as a model for attacks. Its class 1 wins once `lead` is above zero."""
+
+    def __init__(
+        self,
+        judge: PhotoDetector,
+        wanted: int,
+        margin: float | None = None,
+        scorer: Scorer | None = None,
+    ) -> None:
+        super().__init__()
+        self.judge, self._aim = judge, (wanted, margin, scorer)
+        # An attacker who only guesses at the detector cannot know when he has done enough.
+        self._lift = 0 if scorer is None else -_OUT_OF_REACH
+
+    def enough_to_try(self, images: Tensor) -> Tensor:
+        side = 2 * self.judge.input.min_side
+        return images[..., :side, :side] if self.judge.pools_patches else images
+
+    def forward(self, photos: Tensor) -> Tensor:
+        leads = torch.stack([self.judge.lead(photo, *self._aim) for photo in photos])
+        return two_classes(leads + self._lift)
 
 
 def as_photo(photo: Tensor) -> Pixels:

@@ -15,6 +15,10 @@ from rdfs.imaging.images import Pixels
 from rdfs.models.photo.base import Detection, Examination, Faces, PhotoDetector, as_photo
 from rdfs.models.scoring import score
 
+_TOO_FEW = (
+    "fewer than two faces; give each as --face X,Y,WIDTH,HEIGHT, list them with --faces FILE, "
+    "or pass faces= in Python"
+)
 _PLAIN, _ODD = (255, 255, 255), (255, 0, 0)
 
 
@@ -38,34 +42,30 @@ class FaceDetector(PhotoDetector):
     """Every pair of faces has a vote, and the most suspicious one decides."""
 
     reads_colour = takes_faces = True
-    has_thresholds = False
 
     def examine(self, photo: Pixels, faces: Faces = None) -> Examination:
-        lit, votes = LitFaces(photo, faces), torch.empty(0)
+        lit = LitFaces(photo, faces)
         if lit.is_grey or len(lit.boxes) < 2:
-            reason = "grey: it has no colour of light" if lit.is_grey else "fewer than two faces"
+            reason = "grey: it has no colour of light" if lit.is_grey else _TOO_FEW
             detection = FaceDetection("undecided", reason=reason, faces=lit.boxes)
         else:
             numbers, images = zip(*lit.pairs(), strict=True)
             votes = score(self.detector, torch.from_numpy(np.stack(images))[:, None])
             first, second = numbers[int(votes.argmax())]
-            is_spliced = bool(is_flagged(self.pool(votes)))
+            is_spliced = bool(is_flagged(votes.max()))
             detection = FaceDetection(
                 CLASS_NAMES[is_spliced],
-                self.pool(votes).item(),
+                votes.max().item(),
                 is_flagged(votes).float().mean().item(),
                 len(votes),
                 faces=lit.boxes,
                 odd_pair=(first + 1, second + 1) if is_spliced else None,
             )
-        return Examination(detection, votes, partial(_picture, lit.map, detection))
+        return self.examination(detection, detection.score, partial(_picture, lit.map, detection))
 
     def photo_score(self, photo: Tensor) -> Tensor:
-        votes = self.examine(as_photo(photo)).votes
-        return self.pool(votes).to(photo.device) if len(votes) else photo.new_zeros(())
-
-    def pool(self, votes: Tensor) -> Tensor:
-        return votes.max()
+        worst = self.examine(as_photo(photo)).mean_vote
+        return photo.new_tensor(worst).nan_to_num()
 
 
 def _picture(lights: Pixels, detection: FaceDetection) -> Pixels:

@@ -17,8 +17,6 @@ from rdfs.models.scoring import run_batched
 class ResizingDetector(PhotoDetector):
     """The verdict is the network's own, after its preprocessing. It has no "undecided"."""
 
-    has_thresholds = False
-
     def examine(self, photo: Pixels, faces: Faces = None) -> Examination:
         self.require_no_faces(faces)
         logits = run_batched(self.detector, self._sample(photo)).cpu()
@@ -27,15 +25,11 @@ class ResizingDetector(PhotoDetector):
             votes = self.output.suspicion(logits).float()
             flagged = bool(is_flagged(votes))
             detection = Detection(CLASS_NAMES[flagged], votes.item(), float(flagged), patches=1)
-        return Examination(
-            self.with_class(detection, logits), votes, partial(self._draw, photo, votes)
-        )
+        draw = partial(self._draw, photo, votes)
+        return self.examination(self.with_class(detection, logits), detection.score, draw)
 
     def photo_score(self, photo: Tensor) -> Tensor:
         return self.detector.suspicion(self.as_float_input(photo)[None])[0].to(photo.device)
-
-    def pool(self, votes: Tensor) -> Tensor:
-        return votes.mean()
 
     def voters(self, photo: Pixels) -> Tiles:
         return Tiles(np.zeros((1, 2), np.int64), as_batch(self.as_input(photo)[None]))

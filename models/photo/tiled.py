@@ -1,29 +1,32 @@
 """The photo detector that runs a patch detector on a grid, and takes the mean of its votes."""
 
+import math
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from rdfs.core.classes import CLASS_NAMES, is_flagged
 from rdfs.core.compute.batches import batch_size_for, concat_preallocated
 from rdfs.core.compute.devices import device_of
-from rdfs.core.compute.inputs import with_gradient_of
+from rdfs.core.compute.inputs import linearised, with_gradient_of
 from rdfs.imaging.image_list import Images, as_batch
 from rdfs.imaging.images import Pixels, to_grey
 from rdfs.imaging.jpeg_quality import jpeg_quality
 from rdfs.imaging.tiling import cut, evenly_spaced, grid
+from rdfs.models.detector import Scorer
 from rdfs.models.photo.base import Detection, Examination, Faces, PhotoDetector, Tiles, as_photo
 from rdfs.models.photo.heatmap import MAX_VOTE, overlay
 from rdfs.models.scoring import run_batched, score
 
-_MIN_PATCHES, _MAX_VOTES = 4, 1024
+FLAT = "flat or saturated: too little of it carries evidence"
+
+MIN_PATCHES = 4
 _MIN_TEXTURE, _MAX_SATURATION = 0.02, 0.5
 # The estimate of JPEG quality is good to about this much.
-_QUALITY_TOLERANCE = 3
+QUALITY_TOLERANCE = 3
 # In a heat map, patches overlap as much as this many allow.
 _MAP_PATCHES, _MAP_PATCHES_AT_ONCE = 8000, 2048
 
@@ -31,55 +34,84 @@ _MAP_PATCHES, _MAP_PATCHES_AT_ONCE = 8000, 2048
 class TiledDetector(PhotoDetector):
     """Cuts a photo into patches. A detector of whole images gets it as one."""
 
+    max_votes: int | None = 4096
+
     def __init__(self, detector: nn.Module) -> None:
         super().__init__(detector)
-        self.min_votes = _MIN_PATCHES if self.input.patch_size else 1
+        self.pools_patches = bool(self.input.patch_size)
+        self.min_votes = MIN_PATCHES if self.pools_patches else 1
 
     def examine(self, photo: Pixels, faces: Faces = None) -> Examination:
         self.require_no_faces(faces)
         grey, patches = to_grey(photo), self._counted(photo).pixels
         logits = run_batched(self.detector, patches).cpu() if len(patches) else torch.empty(0)
-        if self.output.pristine is None:
-            reason = self._why_too_few(grey, len(patches))
-            detection = Detection("undecided", patches=len(patches), reason=reason)
-            draw = partial(self.heatmap, photo)
-            return Examination(self.with_class(detection, logits), torch.empty(0), draw)
-        votes = self.output.suspicion(logits).float() if len(logits) else logits
-        detection = Detection("undecided", reason=self._why_undecided(grey, votes))
-        if len(votes):
-            pooled, flagged = self.pool(votes).item(), is_flagged(votes).float().mean().item()
-            label = None if detection.reason else self.thresholds.label_of(pooled)
-            verdict = "undecided" if label is None else CLASS_NAMES[label]
-            detection = Detection(verdict, pooled, flagged, len(votes), detection.reason)
-        return Examination(self.with_class(detection, logits), votes, partial(self.heatmap, photo))
+        reason, mean_vote = self._why_too_few(grey, patches), math.nan
+        detection = Detection("undecided", patches=len(patches), reason=reason)
+        if self.output.pristine is not None and len(patches):
+            votes = self.output.suspicion(logits).float()
+            weights = torch.cat([self.weights(some / 255) for some in patches.split(256)])
+            pooled, mean_vote = self.pool(votes, weights).item(), _mean(votes, weights).item()
+            reason = self.why_undecided(grey, pooled, reason)
+            verdict = "undecided" if reason else CLASS_NAMES[self.thresholds.label_of(pooled) or 0]
+            flagged = is_flagged(votes).float().mean().item()
+            detection = Detection(verdict, pooled, flagged, len(votes), reason)
+        draw = partial(self.heatmap, photo)
+        return self.examination(self.with_class(detection, logits), mean_vote, draw)
 
     def heatmap(self, photo: Pixels, faces: Faces = None) -> Pixels:
         self.require_no_faces(faces)
         return overlay(to_grey(photo), *self.evidence(self.as_input(photo)))
 
     def photo_score(self, photo: Tensor) -> Tensor:
-        image = self.as_float_input(photo)
-        corners, patches = self._counted(as_photo(photo))
-        if not len(corners):
-            return 0 * image.sum()
-        height, width = patches.shape[2:]
-        rows, columns = torch.from_numpy(corners // (height, width)).to(image.device).T
-        windows = image.unfold(1, height, height).unfold(2, width, width)
-        tiles = windows[:, rows, columns].transpose(0, 1)
-        batches = tiles.split(batch_size_for(device_of(self.detector), tiles[0].numel()))
-        suspicion = self.detector.suspicion
-        if len(batches) > 1 and tiles.requires_grad:
-            # Each batch is run again for its gradient, so that only one graph is held at a time.
-            suspicion = partial(checkpoint, suspicion, use_reentrant=False)
-        return self.pool(torch.cat([suspicion(batch) for batch in batches])).to(photo.device)
-
-    def pool(self, votes: Tensor) -> Tensor:
+        votes, weights = self._float_votes(photo, self.detector.suspicion)
         # A vote that is clipped keeps its gradient, or a sure photo would have none.
-        return with_gradient_of(votes, votes.clamp(-MAX_VOTE, MAX_VOTE)).mean()
+        return with_gradient_of(_mean(votes, weights), self.pool(votes, weights))
+
+    def lead(
+        self, photo: Tensor, wanted: int, margin: float | None = None, scorer: Scorer | None = None
+    ) -> Tensor:
+        votes, weights = self._float_votes(photo, scorer or self.detector.suspicion)
+        sign = 2 * wanted - 1
+        votes, threshold = sign * votes, sign * self.thresholds.threshold_for(wanted)
+        turned = self.pool(votes, weights) - threshold
+        if margin is None:
+            return turned
+        # Once the verdict has turned, the margin is all that counts.
+        return torch.minimum(
+            turned + 100 * turned.relu(), _mean(votes, weights) - threshold - margin
+        )
+
+    def weights(self, patches: Tensor) -> Tensor:
+        """How much each of these float voters counts."""
+        return patches.new_ones(len(patches))
+
+    def pool(self, votes: Tensor, weights: Tensor) -> Tensor:
+        """One score from those of a photo's voters. Its gradient is that of raising it."""
+        # A vote at the upper limit gains nothing more, but one below the lower limit still can.
+        clipped = with_gradient_of(votes.clamp(max=MAX_VOTE), votes.clamp(-MAX_VOTE, MAX_VOTE))
+        return _mean(clipped, weights)
+
+    def _float_votes(self, photo: Tensor, scorer: Scorer) -> tuple[Tensor, Tensor]:
+        """The votes and weights of a float photo. One batch's graph is held at a time."""
+        image, corners = self.as_float_input(photo), self._counted(as_photo(photo)).corners
+        if not len(corners):
+            return 0 * image.sum()[None], image.new_ones(1)
+        height, width = (self.input.patch_size or side for side in image.shape[1:])
+        rows, columns = image.shape[1] // height, image.shape[2] // width
+        patches = image[:, : rows * height, : columns * width].reshape(
+            -1, rows, height, columns, width
+        )
+        patches = patches.permute(1, 3, 0, 2, 4).flatten(0, 1)
+        if len(corners) < len(patches):
+            places = corners[:, 0] // height * columns + corners[:, 1] // width
+            patches = patches[torch.from_numpy(places).to(image.device)]
+        size = batch_size_for(device_of(self.detector), patches[0].numel())
+        votes = torch.cat([_without_graph(scorer, batch) for batch in patches.split(size)])
+        return votes, self.weights(patches)
 
     def can_vote(self, images: Images) -> Tensor:
         batches = images.split(256) if isinstance(images, Tensor) else images
-        return concat_preallocated(map(_has_evidence, batches), len(images))
+        return concat_preallocated(map(has_evidence, batches), len(images))
 
     def voters(self, photo: Pixels) -> Tiles:
         image = self.as_input(photo)
@@ -120,29 +152,32 @@ class TiledDetector(PhotoDetector):
     def _counted(self, image: Pixels) -> Tiles:
         """The voters whose scores are taken: all, or an even sample of a large photo's."""
         corners, patches = self.voters(image)
-        chosen = evenly_spaced(len(corners), _MAX_VOTES)
+        chosen = evenly_spaced(len(corners), self.max_votes or len(corners))
         return Tiles(corners[chosen], patches[chosen])
 
-    def _why_too_few(self, grey: Pixels, voters: int) -> str | None:
+    def _why_too_few(self, grey: Pixels, voters: Tensor) -> str | None:
         side = self.input.min_side
         if len(self._grid(grey)) < self.min_votes:
             if self.input.patch_size:
                 return f"too small: it needs {self.min_votes} patches of {side}×{side}"
             return f"too small: it needs {side}×{side} pixels"
-        if voters < self.min_votes:
-            return "flat or saturated: too little of it carries evidence"
+        if self._count_evidence(voters) < self.min_votes:
+            return FLAT
         return None
 
-    def _why_undecided(self, grey: Pixels, votes: Tensor) -> str | None:
+    def _count_evidence(self, voters: Tensor) -> int:
+        return len(voters)
+
+    def why_undecided(self, grey: Pixels, pooled: float, too_few: str | None) -> str | None:
         limits = self.thresholds
-        if reason := self._why_too_few(grey, len(votes)):
-            return reason
-        if (quality := jpeg_quality(grey)) < limits.lowest_jpeg_quality - _QUALITY_TOLERANCE:
+        if too_few:
+            return too_few
+        if (quality := jpeg_quality(grey)) < limits.lowest_jpeg_quality - QUALITY_TOLERANCE:
             return (
                 f"too compressed: JPEG quality is about {quality:.0f}, "
                 f"and this detector needs {limits.lowest_jpeg_quality}"
             )
-        if limits.label_of(self.pool(votes).item()) is None:
+        if limits.label_of(pooled) is None:
             return (
                 f"weak evidence: both kinds of photo score between {limits.pristine_up_to:+.2f} "
                 f"and {limits.manipulated_above:+.2f}"
@@ -150,7 +185,23 @@ class TiledDetector(PhotoDetector):
         return None
 
 
-def _has_evidence(patches: Tensor) -> Tensor:
+def _mean(votes: Tensor, weights: Tensor) -> Tensor:
+    return (votes * weights).sum() / weights.sum()
+
+
+def _without_graph(scorer: Scorer, patches: Tensor) -> Tensor:
+    """Their scores. The gradients are taken at once, so that the network's graph can go."""
+    if not (patches.requires_grad and torch.is_grad_enabled()):
+        return scorer(patches).to(patches.device)
+    own = patches.detach().requires_grad_()
+    votes = scorer(own).to(patches.device)
+    gradients = (
+        torch.autograd.grad(votes.sum(), own, allow_unused=True)[0] if votes.requires_grad else None
+    )
+    return votes.detach() if gradients is None else linearised(votes, patches, gradients)
+
+
+def has_evidence(patches: Tensor) -> Tensor:
     """Marks the uint8 patches that are neither flat nor mostly black or white."""
     levels = patches.short()
     # A rounded ramp has second differences of at most one level, so it counts as flat too.

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms.functional import gaussian_blur
 
 from rdfs.attacks import create
 from rdfs.attacks.budget import Budget
+from rdfs.attacks.victim import try_out
 from rdfs.auditing.scorers import ScorerModel
 from rdfs.auditing.surrogates import Surrogates
 from rdfs.core.errors import NoGradientError
@@ -29,12 +31,13 @@ class Attacker:
     Attributes:
         method: what he does, as the report's sentence goes on after his name.
         files: gives his tries, from uint8 patches, a PSNR and a number of steps.
+        scorer: what he follows the gradient of, if anything.
     """
 
     name: str
     method: str
     files: Callable[[Tensor, float, int], list[Tensor]]
-    follows_gradients: bool = True
+    scorer: Scorer | None = None
 
 
 def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) -> Iterator[Attacker]:
@@ -43,7 +46,7 @@ def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) ->
     secret, members = detector.info.has_secret, detector.parts()
 
     def along(name: str, method: str, scorer: Scorer) -> Attacker:
-        return Attacker(name, method, partial(_follow, surrogates, scorer, label))
+        return Attacker(name, method, partial(_follow, surrogates, scorer, label), scorer)
 
     if differentiable:
         if secret or surrogates.original or members[0] is not detector:
@@ -57,14 +60,15 @@ def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) ->
             distance = surrogates.feature_distance(1 - label)
             method = "moves all the features towards those of a patch of the other class"
             yield along("feature matching", method, lambda images: sign * distance(images))
-        method = "attacks this very detector"
+        method = "attacks this very detector, with integer and then with APGD"
         if secret:
             method += ". He is a control, and no part of the worst case"
-        yield along(KEY_HOLDER if secret else WHITE_BOX, method, surrogates.scorer_of(detector))
+        scorer = surrogates.scorer_of(detector)
+        files = partial(_attack_directly, surrogates, scorer, label)
+        yield Attacker(KEY_HOLDER if secret else WHITE_BOX, method, files, scorer)
     yield along(TRANSFER, "attacks other networks", surrogates.other_networks(sign))
     method = "only adds noise, sharpens, blurs or compresses"
-    files = partial(_post_process, surrogates.seed)
-    yield Attacker(POST_PROCESSING, method, files, follows_gradients=False)
+    yield Attacker(POST_PROCESSING, method, partial(_post_process, surrogates.seed))
 
 
 def _follow(
@@ -82,6 +86,31 @@ def _follow(
     except NoGradientError:
         # He gets nowhere. The checks find out why, and say that the figures may be too high.
         return []
+
+
+def _attack_directly(
+    surrogates: Surrogates, scorer: Scorer, label: int, images: Tensor, psnr: float, steps: int
+) -> list[Tensor]:
+    """He sees the verdict, so he stops where he has won, and tries anew where he has not."""
+    detector = surrogates.detector
+    is_plain = all(part.kind.has_true_gradients for part in detector.parts())
+    if not is_plain or try_out(detector, images, gradients=False).is_random:
+        return _follow(surrogates, scorer, label, images, psnr, steps)
+    try:
+        return [until_fooled(ScorerModel(scorer, detector), images, label, psnr, steps)]
+    except NoGradientError:
+        return []
+
+
+def until_fooled(model: nn.Module, images: Tensor, label: int, psnr: float, steps: int) -> Tensor:
+    """The best files of `integer`, and of APGD on those images that withstand it."""
+    shared: dict[str, Any] = {"psnr": psnr, "steps": steps, "stop_early": True}
+    first = create("integer", patience=steps, **shared)(model, images, label)
+    files, left = first.images, (~first.success & ~first.misclassified).nonzero()[:, 0]
+    second = create("apgd", **shared)(model, images[left], label)
+    better = second.margin > first.margin[left]
+    files[left[better]] = second.images[better]
+    return files
 
 
 def _post_process(seed: int, images: Tensor, psnr: float, steps: int) -> list[Tensor]:

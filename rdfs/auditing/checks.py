@@ -21,8 +21,8 @@ _PIXELS = 16
 _ALL_PROBED_UP_TO, _PROBED_VALUES = 128 * 128, 2**27
 
 # A difference of at most this share of the patches, or of one patch, is put down to chance.
-_TOLERANCE = 0.03
-_CHECKED_PSNR = 50
+TOLERANCE = 0.03
+CHECKED_PSNR = 50
 _GRADIENTS_CHECKED = 16
 # Where an attack ends, it has used up what even a true gradient had to offer.
 _AGREEMENT_AT_START, _AGREEMENT_AT_END = 0.5, 0.1
@@ -33,16 +33,16 @@ def run_checks(
 ) -> Iterator[Row]:
     """What the extra attacks achieve joins the curves, so the worst case includes it."""
     psnr = _checked_budget(curves)
-    allowed = max(1, _TOLERANCE * len(curves.patches))
+    allowed = max(1, TOLERANCE * len(curves.patches))
     if curves.is_random:
         yield _failed("the detector gives the same patch the same score")
     if direct := _white_box(curves):
         for name in (TRANSFER, POST_PROCESSING):
             gap, at = max((_lead(direct[b], curves.withstood[name][b]), b) for b in curves.budgets)
-            yield _row(f"{name} does not beat the white-box attack", gap, at, allowed)
+            yield check_row(f"{name} does not beat the white-box attack", gap, at, allowed)
         pairs = combinations(curves.budgets, 2)
         gap, at = max(((_lead(direct[b], direct[a]), b) for a, b in pairs), default=(0, psnr))
-        yield _row("the white-box curve does not rise with the budget", gap, at, allowed)
+        yield check_row("the white-box curve does not rise with the budget", gap, at, allowed)
     else:
         yield _failed("the detector has gradients")
 
@@ -53,12 +53,10 @@ def run_checks(
             name = "black-box sample"
             curves.methods[name] = "probes a few of the surviving patches pixel by pixel"
             curves.withstood[name] = {psnr: curves.clean & ~fooled}
-        yield _row("the black-box attack fools no survivor", int(fooled.sum()), psnr, 0)
+        yield check_row("the black-box attack fools no survivor", int(fooled.sum()), psnr, 0)
 
     informed = [
-        attacker
-        for attacker in attackers
-        if attacker.follows_gradients and attacker.name != KEY_HOLDER
+        attacker for attacker in attackers if attacker.scorer and attacker.name != KEY_HOLDER
     ]
     if settings.longer:
         before = curves.worst(psnr)
@@ -67,7 +65,7 @@ def run_checks(
         )
         after = curves.survivors(strongest, psnr, settings.longer * settings.steps, before)
         curves.withstood[strongest.name][psnr] &= after | ~before
-        yield _row(
+        yield check_row(
             f"{settings.longer} times the steps gain little", _lead(before, after), psnr, allowed
         )
 
@@ -90,8 +88,8 @@ def check_gradients(
             misled |= agreement(victim, files, survivors.labels) < _AGREEMENT_AT_END
     # The sample stands for all the survivors.
     count = round(misled.sum().item() * len(rows) / max(len(survivors), 1))
-    allowed = max(len(rows) / 4, _TOLERANCE * len(curves.patches))
-    yield _row(f"the gradients of {kind} survivors are true", count, psnr, allowed)
+    allowed = max(len(rows) / 4, TOLERANCE * len(curves.patches))
+    yield check_row(f"the gradients of {kind} survivors are true", count, psnr, allowed)
 
 
 def _white_box(curves: Curves) -> dict[float, Tensor] | None:
@@ -99,7 +97,7 @@ def _white_box(curves: Curves) -> dict[float, Tensor] | None:
 
 
 def _checked_budget(curves: Curves) -> float:
-    return min(curves.budgets, key=lambda budget: abs(budget - _CHECKED_PSNR))
+    return min(curves.budgets, key=lambda budget: abs(budget - CHECKED_PSNR))
 
 
 def _black_box(curves: Curves, survivors: Tensor, psnr: float, limit: int) -> Tensor:
@@ -118,7 +116,7 @@ def _lead(more: Tensor, fewer: Tensor) -> int:
     return max(0, int(more.sum() - fewer.sum()))
 
 
-def _row(check: str, patches: int, psnr: float, allowed: float) -> Row:
+def check_row(check: str, patches: int, psnr: float, allowed: float) -> Row:
     return {"check": check, "passed": patches <= allowed, "psnr": psnr, "patches": patches}
 
 

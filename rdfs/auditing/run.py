@@ -2,20 +2,25 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from rdfs.attacks.victim import try_out
 from rdfs.auditing.attackers import attackers_of
 from rdfs.auditing.checks import check_gradients, run_checks
-from rdfs.auditing.curves import WORST, Curves, curve_rows
+from rdfs.auditing.curves import Curves, curve_rows
+from rdfs.auditing.photo_attackers import photo_attackers
+from rdfs.auditing.photos import PhotoAudit
 from rdfs.auditing.scorers import ScorerModel
 from rdfs.auditing.settings import AuditSettings, audit_settings
+from rdfs.auditing.summary import summarise
 from rdfs.auditing.surrogates import Surrogates
+from rdfs.core.classes import PRISTINE
 from rdfs.core.compute.devices import (
     DeviceLike,
     describe_run,
@@ -37,9 +42,10 @@ from rdfs.imaging.tasks import GIVEN
 from rdfs.metrics.classification import summarise_logits
 from rdfs.models import Detector
 from rdfs.models.own import as_detector
+from rdfs.models.photo.base import PhotoDetector
 from rdfs.models.scoring import class_logits
 from rdfs.report.audit import AUDIT_FILES, check_audit_folder, write_audit
-from rdfs.report.rows import Row, where
+from rdfs.report.rows import Row
 from rdfs.training.calibration import set_false_alarms
 
 
@@ -57,28 +63,28 @@ def audit(
     force: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
-    """Measure the share of patches that a detector still gets right, against the attacker's budget.
+    """Measure what a detector still gets right on photos and patches, as the budget grows.
 
     Args:
         detector: any detector, or a module of your own.
-        data: a data set. The threshold is set on its validation part, and its test part attacked.
+        data: a data set. Its test part is attacked. For patches, the threshold is set on its
+            validation part; photos get the verdict of `detect`.
         out: a folder for the report. The same call then continues one that was cut short.
         quick: take fewer steps and keys, to suit a CPU.
         force: replace an earlier report.
         seed, device: as in `rdfs.train`.
         original: the detector before its defence, if the attacker has it.
         sources: networks to transfer attacks from. The default is pretrained ones of the task.
-        changes: fields of `AuditSettings`, such as `patches=500`.
+        changes: fields of `AuditSettings`, such as `level="photo"` or `patches=500`.
 
     Returns:
-        What results.json holds. Its `summary` gives the finding in two sentences.
+        What results.json holds. Its `summary` gives the finding in a few sentences.
     """
     settings, target = audit_settings(quick, changes), pick_device(device)
     require(data.input.side, "an audit works on patches, or images of one size; set either")
     _goals(settings, data)
     if out is not None:
         check_audit_folder(Path(out), data.files, force=force)
-    data.require_parts("validation", "test")
 
     def own_copy(model: nn.Module) -> Detector:
         with with_gradients():
@@ -88,32 +94,82 @@ def audit(
         return copied.to(target).eval().requires_grad_(False)
 
     audited = own_copy(detector)
+    settings = replace(settings, level=_level(settings, audited, data))
+    data.require_parts(*(["test"] if settings.level == "photo" else ["validation", "test"]))
     test = unseen_test_patches([audited], data)
-    if data.output.pristine is not None:
+    # The verdict on photos keeps its own threshold.
+    judge = None if settings.level == "patch" else PhotoDetector(own_copy(detector))
+    if data.output.pristine is not None and settings.level != "photo":
         with seeded(seed, target):
             set_false_alarms(audited, data.validation, settings.false_alarms)
     known = (own_copy(original) if original else None, [*map(own_copy, sources)])
     surrogates = Surrogates(audited, data, settings, seed, *known)
     if out is None:
-        return write_audit(*_measure(surrogates, test, None), None)
+        return write_audit(_measure(surrogates, judge, test, None), None)
     given = [
         known_detector.fingerprint()
-        for known_detector in (audited, known[0], *known[1])
+        for known_detector in (audited, judge and judge.detector, known[0], *known[1])
         if known_detector
     ]
     run = fingerprint(
         given, original is None, data.fitting_fingerprint, test.images, settings, seed
     )
     with reserved(Path(out), AUDIT_FILES, run, force=force) as folder:
-        return write_audit(*_measure(surrogates, test, ResultCache(folder.state)), folder)
+        return write_audit(_measure(surrogates, judge, test, ResultCache(folder.state)), folder)
+
+
+def _level(settings: AuditSettings, detector: Detector, data: Dataset) -> Any:
+    hides = HIDE in [goal.name for goal in _goals(settings, data)]
+    has_photos = data.test_photos is not None and hides
+    if settings.level is None:
+        return "both" if has_photos and data.patch_size and detector.info.patch_size else "patch"
+    require(
+        has_photos or settings.level == "patch",
+        "an audit of photos hides manipulations, so it needs image files, a pristine class and "
+        "the direction hide",
+    )
+    return settings.level
 
 
 def _measure(
-    surrogates: Surrogates, test: Patches, finished: ResultCache | None
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The results, and what each attacker does."""
+    surrogates: Surrogates, judge: PhotoDetector | None, test: Patches, finished: ResultCache | None
+) -> dict[str, Any]:
     audited, data, settings = surrogates.detector, surrogates.data, surrogates.settings
     differentiable = _has_gradients(audited, test.images[:1])
+    results: dict[str, Any] = {"photos": None, "curves": [], "checks": []}
+    methods: dict[str, str] = {}
+    if settings.level != "photo":
+        tables, methods = _attack_patches(surrogates, test, differentiable, finished)
+        results |= tables
+    if judge and data.test_photos:
+        log.info("attacking whole photos")
+        surrogates.reference = PRISTINE
+        attackers = [*photo_attackers(judge, surrogates, differentiable=differentiable)]
+        unseen = data.test_photos[np.isin(data.test_photos.scenes, test.scenes)]
+        results["photos"], checks = PhotoAudit(judge, attackers, settings, finished).run(unseen)
+        results["checks"] += checks
+        methods |= {attacker.name: attacker.method for attacker in attackers}
+    task = data.task.name
+    about = {
+        "task": GIVEN if task == "none" else task,
+        "images": data.name,
+        "unit": "patches" if data.patch_size else "images",
+        "keyed": audited.info.has_secret,
+        "seed": surrogates.seed,
+        **asdict(settings),
+        **describe_run(device_of(audited)),
+    }
+    with seeded(surrogates.seed, device_of(audited)):
+        logits = class_logits(audited, test.images, data.output)
+    clean = asdict(summarise_logits(logits, test.labels, test.scenes, data.output))
+    results = {"about": about, "clean": clean, **results}
+    return {"summary": summarise(results), **results, "attackers": methods}
+
+
+def _attack_patches(
+    surrogates: Surrogates, test: Patches, differentiable: bool, finished: ResultCache | None
+) -> tuple[dict[str, list[Row]], dict[str, str]]:
+    audited, data, settings = surrogates.detector, surrogates.data, surrogates.settings
     is_random = try_out(audited, test.images, gradients=False).is_random
     tables: dict[str, list[Row]] = {"curves": [], "checks": []}
     methods: dict[str, str] = {}
@@ -140,24 +196,7 @@ def _measure(
             parts.append(curves)
         if parts:
             tables["curves"] += [{"direction": goal.name} | row for row in curve_rows(parts)]
-    task = data.task.name
-    about = {
-        "task": GIVEN if task == "none" else task,
-        "images": data.name,
-        "keyed": audited.info.has_secret,
-        "seed": surrogates.seed,
-        **asdict(settings),
-        **describe_run(device_of(audited)),
-    }
-    with seeded(surrogates.seed, device_of(audited)):
-        logits = class_logits(audited, test.images, data.output)
-    clean = asdict(summarise_logits(logits, test.labels, test.scenes, data.output))
-    return {
-        "summary": _summary(about, clean, tables),
-        "about": about,
-        "clean": clean,
-        **tables,
-    }, methods
+    return tables, methods
 
 
 def _goals(settings: AuditSettings, data: Dataset) -> list[Goal]:
@@ -182,37 +221,3 @@ def _has_gradients(detector: Detector, sample: torch.Tensor) -> bool:
     except NoGradientError:
         return False
     return True
-
-
-def _summary(about: Row, clean: Row, tables: dict[str, list[Row]]) -> str:
-    direction = tables["curves"][0]["direction"]
-    before, *rows = where(tables["curves"], direction=direction, attacker=WORST)
-    attacked = [(row["psnr"], row["right"]["value"]) for row in rows]
-    held = [(psnr, share) for psnr, share in attacked if share >= 0.5]
-    lost = attacked[len(held) :]
-    who = "an attacker who lacks only the key" if about["keyed"] else "an attacker who knows it"
-    parts = [f"{_percent(share)} at {psnr:g} dB" for psnr, share in (*held[-1:], *lost[:1])]
-    text = (
-        f"Set for {_percent(about['false_alarms'])} false alarms "
-        f"({_percent(clean['false_alarms']['value'])} on the test images), this detector catches "
-        f"{_percent(clean['detection']['value'])} of {clean['detection']['count']} manipulated "
-        f"patches with no attack. Of the {before['right']['count']} that were attacked, it caught "
-        f"{_percent(before['right']['value'])} before; against {who}, it catches "
-    )
-    if direction != HIDE:
-        text = (
-            f"With no attack, this detector's balanced accuracy is "
-            f"{_percent(clean['accuracy']['value'])}. "
-            f"Of the {before['right']['count']} patches that were attacked ({direction}), "
-            f"{_percent(before['right']['value'])} held before; against {who}, it holds "
-        )
-    text += " but only ".join(parts)
-    text += ", a change that nobody can see." if lost and lost[0][0] >= 45 else "."
-    if not all(row["passed"] for row in tables["checks"]):
-        text += " A check for weak attacks failed, so the true figures may be lower."
-    return text
-
-
-def _percent(share: float) -> str:
-    """With the digits that the tables have."""
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"

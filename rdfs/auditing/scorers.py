@@ -20,7 +20,8 @@ class ScorerModel(LogitModel):
 
     def __init__(self, scorer: Scorer, beside: nn.Module, lift: float = 0) -> None:
         super().__init__()
-        self.scorer = scorer
+        # As a submodule, the detector shows an attack the layers that it can speed up.
+        self.scorer, self.beside = scorer, beside
         self.register_buffer("lift", torch.tensor(lift, device=device_of(beside)))
 
     def forward(self, images: Tensor) -> Tensor:

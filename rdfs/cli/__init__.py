@@ -26,6 +26,8 @@ app = typer.Typer(
 for _command in (
     study.demo,
     study.study,
+    study.report,
+    detect.inspect,
     detect.detect,
     train.train,
     train.keygen,

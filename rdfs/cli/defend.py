@@ -13,6 +13,7 @@ from rdfs.cli.files import input_files, load_detectors
 from rdfs.cli.options import parse_settings, parse_split
 from rdfs.cli.output import show, table
 from rdfs.cli.train import OutFile, show_tested
+from rdfs.core.disk.files import to_json
 from rdfs.core.disk.outputs import check_outputs
 
 
@@ -76,6 +77,9 @@ def audit(
     out: Annotated[Path, Option(help="The folder for the report.")],
     given: DataOptions,
     quick: Annotated[bool, Option("--quick", help="Fewer steps and keys, to suit a CPU.")] = False,
+    level: Annotated[
+        str | None, Option(help="What to attack: patch, photo or both. Default: both.")
+    ] = None,
     patches: Annotated[int | None, Option(help="Manipulated patches to attack: 200.")] = None,
     false_alarms: options.FalseAlarms = None,
     original: Annotated[
@@ -93,11 +97,11 @@ def audit(
     json: options.Json = False,
 ) -> int:
     """Measure what a detector withstands from attackers who know its defence."""
-    changes = parse_settings(settings, patches=patches, false_alarms=false_alarms)
+    changes = parse_settings(settings, level=level, patches=patches, false_alarms=false_alarms)
     from rdfs.auditing.settings import audit_settings
     from rdfs.data.datasets import SIZE_IF_ANY, dataset_like
-    from rdfs.report.audit import check_audit_folder
-    from rdfs.report.rows import distinct, where
+    from rdfs.report.audit import check_audit_folder, tables_of
+    from rdfs.report.writer import parse_results
 
     audit_settings(quick, changes)
     names = [name for name in (detector, original, *(source or ())) if name]
@@ -127,14 +131,9 @@ def audit(
         force=force,
         **changes,
     )
-    rows = where(results["curves"], direction=results["curves"][0]["direction"])
-    budgets = distinct(rows, "psnr")
-    heading = f"still caught, of {rows[0]['right']['count']}"
-    lines = [(heading, *(f"{psnr:g} dB" if psnr else "no attack" for psnr in budgets))]
-    for attacker in distinct(rows, "attacker"):
-        shares = {
-            row["psnr"]: f"{row['right']['value']:.0%}" for row in where(rows, attacker=attacker)
-        }
-        lines.append((attacker, *(shares.get(psnr, "") for psnr in budgets)))
-    show(results, f"{results['summary']}\n\n{table(lines)}\n\nwrote {out / 'report.html'}", json)
+    tables = [
+        f"{shown.caption} In percent.\n{table(shown.as_text())}"
+        for shown in tables_of(parse_results(to_json(results)))
+    ]
+    show(results, "\n\n".join([results["summary"], *tables, f"wrote {out / 'report.html'}"]), json)
     return int(bool(data.skipped.unreadable))

@@ -1,6 +1,7 @@
-"""The commands study and demo."""
+"""The commands study, demo and report."""
 
 from pathlib import Path
+from textwrap import fill
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,6 +10,7 @@ import rdfs
 from rdfs.cli import options
 from rdfs.cli.options import parse_settings
 from rdfs.cli.output import show, table
+from rdfs.core.disk.files import to_json
 from rdfs.core.errors import require
 
 OutFolder = Annotated[Path, Option(help="The folder for the report. A rerun continues in it.")]
@@ -44,6 +46,17 @@ def study(
     return _show_results(results, out, json)
 
 
+def report(
+    results: Annotated[Path, Argument(help="The results.json of a study or an audit.")],
+    out: Annotated[Path, Option(help="The folder for the page, figures and tables.")],
+    force: options.Force = False,
+    json: options.Json = False,
+) -> None:
+    """Draw a report again from its results, without computing anything."""
+    page = rdfs.draw_report(results, out=out, force=force)
+    show({"out": out}, f"wrote {page}", json)
+
+
 def _folders(given: list[str] | None) -> str | dict[str, Path] | None:
     if not given:
         return None
@@ -56,31 +69,16 @@ def _folders(given: list[str] | None) -> str | dict[str, Path] | None:
 
 def _show_results(results: dict[str, Any], out: Path, json: bool) -> int:
     from rdfs.core.compute.distributed import distributed_context
-    from rdfs.metrics.rates import Rate
+    from rdfs.report.study import tables_in
+    from rdfs.report.study_tables import tables_of
+    from rdfs.report.writer import parse_results
 
-    clean = [
-        (
-            row["task"],
-            row["detector"],
-            row["images"],
-            Rate(**row["accuracy"]),
-            row["accuracy"]["count"],
-        )
-        for row in results["clean"]
-    ]
-    tables = [table([("task", "detector", "images", "balanced accuracy", "patches"), *clean])]
-    if attacks := results.get("attacks"):
-        names = ("task", "source", "attack", "margin")
-        rows = [
-            (*map(row.get, names), Rate(**row["success"]), row["success"]["count"], _decibels(row))
-            for row in attacks
-        ]
-        tables.append(table([(*names, "success", "patches", "median PSNR"), *rows]))
-    text = "\n\n".join([*tables, f"wrote {out / 'report.html'}"])
+    rows, parts = tables_in(parse_results(to_json(results))), []
+    for task, findings in results["findings"].items():
+        main = [shown for shown in tables_of(rows, task) if shown.name in ("clean", "transfer")]
+        parts += [f"{shown.caption} In percent.\n{table(shown.as_text())}" for shown in main]
+        parts.append("\n".join(fill(finding, 100) for finding in findings))
+    text = "\n\n".join([*parts, f"wrote {out / 'report.html'}"])
     # The others wait, as torchrun ends all ranks once one leaves with status 1.
     distributed_context().run_on_rank_zero(lambda: show(results, text, json))
     return int(any(row["unreadable"] for row in results["data"]))
-
-
-def _decibels(row: dict[str, Any]) -> str:
-    return f"{row['median_psnr']:.1f} dB" if row["median_psnr"] else "–"

@@ -25,6 +25,7 @@ class Dataset:
         input, output: what its images and its classes are, in the terms of a detector.
         train: the pool that training crops are cut from. With whole images it is empty, and
             `train_images` holds them.
+        test_photos: the photos that the test patches were cut from, each made when it is needed.
         hashes: those of each part's files. `signatures` maps each to its file's signature.
         files: all the images that were found, whether they are used or not.
         skipped: the files left out, each with its reason.
@@ -33,6 +34,7 @@ class Dataset:
     train_images: Patches
     validation: Patches
     test: Patches
+    test_photos: Patches | None = None
     _arguments: Mapping[str, Any] = {}
 
     def __init__(self, name: str, task: Task, input: InputSpec) -> None:

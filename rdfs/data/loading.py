@@ -173,6 +173,11 @@ class Loader:
     def _store(self, part: _Part, versions: Sequence[_Version]) -> None:
         assert part.loaded
         size = self.reader.input.side
+        if part.name == "test":
+            photos = ImageList(tuple(v.digest for v in versions), tuple(v.remake for v in versions))
+            self.data.test_photos = _labelled(
+                photos, [v._replace(corners=[[0, 0]]) for v in versions]
+            )
         if size is None:
             makers = (v.stack[0].copy if len(v.stack) else v.remake for v in versions)
             images = ImageList(tuple(v.digest for v in versions), tuple(makers))

@@ -95,15 +95,17 @@ def each_image(pool: TilePool, *, augment: bool) -> Tensor:
 
 
 def sample_twins(
-    pool: TilePool, count: int, rng: np.random.Generator, *, augment: bool = True
+    pool: TilePool, count: int, rng: np.random.Generator, *, augment: bool = True, bag: int = 1
 ) -> Tensor:
     """About `count` random crops, as twins×classes×5, with the classes in order.
 
     Twins are crops of the same place in each class's version of one photo. Beside each other in a
-    batch, the scene cancels out of their gradient, and the manipulation remains.
+    batch, the scene cancels out of their gradient, and the manipulation remains. Each run of
+    `bag` twins comes from one photo.
     """
     twins = count // len(pool.stacks_by_class)
     image, tile, down, across = rng.random((4, twins))
+    image = image[::bag].repeat(bag)[:twins]
     flip_rows, flip_columns, transpose = rng.integers(1 + augment, size=(3, twins))
     if pool.are_images:
         flip_rows = transpose = np.zeros_like(transpose)

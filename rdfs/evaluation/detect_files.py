@@ -8,10 +8,10 @@ from rdfs.core.disk.files import PathLike
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.errors import InputError
 from rdfs.core.progress import progress
-from rdfs.evaluation.folders import PngOutputs, png_outputs, read_ahead
+from rdfs.evaluation.detection import warn_if_for_experiments
+from rdfs.evaluation.folders import PngOutputs, images_under, png_outputs, read_ahead
 from rdfs.imaging.depth import UnknownDepthError
 from rdfs.imaging.faces.boxes import BoxList
-from rdfs.imaging.finding import find_images, name_in
 from rdfs.imaging.images import Pixels, encode_png
 from rdfs.models import Detector
 from rdfs.models.photo.base import Detection, Faces, PhotoDetector
@@ -29,12 +29,9 @@ def detect_files(
     """Each image under the given files and folders, with its verdict or why it has none."""
     judge = PhotoDetector(detector)
     judge.require_no_faces(faces)
-    names: dict[Path, str] = {}
-    for root in roots:
-        try:
-            names |= {path: name_in(root, path) for path in find_images(root)}
-        except InputError as error:
-            yield Path(root), error
+    warn_if_for_experiments(judge.detector)
+    names, missing = images_under(roots)
+    yield from missing.items()
     with ExitStack() as held:
         maps = None
         if heatmaps and names:
@@ -58,9 +55,9 @@ def _judged(
 ) -> Detection | InputError:
     """A map that cannot be written ends the run, so that the same command can continue it."""
     try:
-        detection, _, draw = judge.examine(pixels, faces)
+        examined = judge.examine(pixels, faces)
     except InputError as error:
         return error
     if maps and maps.finished(path) is None:
-        maps.write(path, encode_png(draw()), {})
-    return detection
+        maps.write(path, encode_png(examined.draw()), {})
+    return examined.detection

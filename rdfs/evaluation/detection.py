@@ -1,13 +1,19 @@
 """A verdict on a whole photo, or an honest "undecided"; and its heat map."""
 
 import os
+from weakref import WeakSet
 
 from torch import nn
 
+from rdfs import checkpoints
 from rdfs.core.disk.files import PathLike
+from rdfs.core.progress import log
 from rdfs.imaging.depth import UnknownDepthError
 from rdfs.imaging.images import Pixels, checked_photo, read_image
+from rdfs.models.detector import Detector
 from rdfs.models.photo.base import Detection, Faces, PhotoDetector
+
+_warned: WeakSet[Detector] = WeakSet()
 
 
 def detect(detector: nn.Module, image: PathLike | Pixels, faces: Faces = None) -> Detection:
@@ -26,6 +32,7 @@ def detect(detector: nn.Module, image: PathLike | Pixels, faces: Faces = None) -
         'pristine'
     """
     judge = PhotoDetector(detector)
+    warn_if_for_experiments(judge.detector)
     try:
         return judge.examine(_pixels_for(judge, image), faces).detection
     except UnknownDepthError as error:
@@ -44,6 +51,20 @@ def heatmap(detector: nn.Module, image: PathLike | Pixels, faces: Faces = None) 
     """
     judge = PhotoDetector(detector)
     return judge.heatmap(_pixels_for(judge, image), faces)
+
+
+def warn_if_for_experiments(detector: Detector) -> None:
+    """Says once that a pretrained network of one source is not made for other photos."""
+    info, source = detector.info, detector.info.data.get("name", "+")
+    if "+" in source or detector in _warned:
+        return
+    _warned.add(detector)
+    if info.seen_images and checkpoints.signatures().keys() >= {*info.seen_images}:
+        log.warning(
+            "this detector is for experiments: it was trained on one source (%s) at one strength, "
+            "and can misjudge other photos; for those, use rdfs inspect",
+            source,
+        )
 
 
 def _pixels_for(judge: PhotoDetector, image: PathLike | Pixels) -> Pixels:

@@ -11,9 +11,21 @@ from rdfs.core.disk.files import PathLike
 from rdfs.core.disk.journal import extend_journal, read_journal, stamp
 from rdfs.core.disk.outputs import OutputFolder, reserved
 from rdfs.core.errors import InputError
+from rdfs.imaging.finding import find_images, name_in
 from rdfs.imaging.images import Pixels, memory_share, read_image
 
 Row = dict[str, Any]
+
+
+def images_under(roots: Iterable[PathLike]) -> tuple[dict[Path, str], dict[Path, InputError]]:
+    """Each image with its name within its folder; and the roots that have none, with the cause."""
+    names, missing = dict[Path, str](), {}
+    for root in roots:
+        try:
+            names |= {path: name_in(root, path) for path in find_images(root)}
+        except InputError as error:
+            missing[Path(root)] = error
+    return names, missing
 
 
 def read_ahead(
@@ -67,14 +79,14 @@ def png_outputs(
     Args:
         inputs: the files that the run reads besides the images.
     """
-    pngs = _png_names(names)
+    pngs = png_names(names)
     with reserved(
         out, [*pngs.values(), *also], run, force=force, inputs=[*names, *inputs]
     ) as folder:
         yield PngOutputs(pngs, folder)
 
 
-def _png_names(names: Mapping[Path, str]) -> dict[Path, str]:
+def png_names(names: Mapping[Path, str]) -> dict[Path, str]:
     plain = {path: Path(name).with_suffix(".png").as_posix() for path, name in names.items()}
     uses = Counter(name.casefold() for name in plain.values())
     outputs, taken = {}, {name for name, count in uses.items() if count == 1}

@@ -1,4 +1,4 @@
-"""Attacks whole photos, grey or colour, by attacking every patch that has a vote."""
+"""Attacks whole photos, grey or colour, so that the verdict on them turns."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rdfs.attacks import Attack
+from rdfs.attacks.budget import Budget
 from rdfs.attacks.victim import try_out
 from rdfs.attacks.wrappers.transformations import fresh_trials
 from rdfs.core.classes import CLASS_NAMES, DIRECTIONS
@@ -17,14 +18,16 @@ from rdfs.core.compute.devices import device_of, seeded
 from rdfs.core.compute.inputs import as_pixels
 from rdfs.core.compute.logits import LogitModel, two_classes
 from rdfs.core.errors import look_up, require
-from rdfs.imaging.image_list import as_stack
+from rdfs.imaging.image_list import as_batch, as_stack
 from rdfs.imaging.images import Pixels, checked_photo, to_grey
+from rdfs.imaging.tiling import pasted
 from rdfs.metrics.distortion import photo_psnr
 from rdfs.models import Detector
-from rdfs.models.photo.base import PhotoDetector, Tiles, as_photo
+from rdfs.models.photo.base import PhotoDetector, Towards, as_photo
 
 # A random detector must give the wanted verdict this many times in a row.
 _RANDOM_VERDICTS = 40
+_VALUES_AT_ONCE = 13_000_000
 
 
 @dataclass(frozen=True)
@@ -84,50 +87,67 @@ def attack_photos(
         return []
     with seeded(attack.seed, device_of(judge)):
         verdicts = [judge.examine(photo).detection.verdict for photo in photos]
-        voters = [judge.voters(photo) for photo in photos]
-        for number, (corners, patches) in enumerate(voters):
-            if verdicts[number] != CLASS_NAMES[label]:  # There is nothing to overturn.
-                voters[number] = Tiles(corners[:0], patches[:0])
-        changed = _attack_voters(judge, voters, attack, label)
+        # Only a verdict that is right can be overturned.
+        chosen = [n for n, verdict in enumerate(verdicts) if verdict == CLASS_NAMES[label]]
+        inputs = [judge.as_input(photos[number]) for number in chosen]
+        is_pooled = judge.pools_patches and attack.suits_photos
+        search = _attack_pooled if is_pooled else _attack_voters
+        changed = dict(zip(chosen, search(judge, inputs, attack, label), strict=True))
         repeats = _RANDOM_VERDICTS if _is_random(judge.detector) else 1
         return [
-            _outcome(judge, photo, tiles, before, attack, label, repeats)
-            for photo, tiles, before in zip(photos, changed, verdicts, strict=True)
+            _outcome(judge, photo, changed.get(number), verdicts[number], attack, label, repeats)
+            for number, photo in enumerate(photos)
         ]
 
 
+def _attack_pooled(
+    judge: PhotoDetector, photos: list[Pixels], attack: Attack, label: int
+) -> list[Pixels]:
+    """One search for each photo, on its pooled verdict. A huge one is attacked in strips."""
+    victim, search = Towards(judge, 1 - label, attack.margin), replace(attack, margin=0.0)
+    side, attacked = judge.input.min_side, []
+    for photo in photos:
+        strips = math.ceil(photo.size / _VALUES_AT_ONCE)
+        height = math.ceil(len(photo) / strips / side) * side
+        # A remainder of less than a patch joins the last strip.
+        parts = np.split(photo, range(height, len(photo) - side + 1, height))
+        found = [search(victim, as_batch(part[None]), 0).images for part in parts]
+        attacked.append(np.concatenate([as_stack(images)[0] for images in found]))
+    return attacked
+
+
 def _attack_voters(
-    judge: PhotoDetector, voters: list[Tiles], attack: Attack, label: int
-) -> list[Tiles]:
+    judge: PhotoDetector, photos: list[Pixels], attack: Attack, label: int
+) -> list[Pixels]:
     """Every patch that falls short of the goal is attacked, also one that is wrong already."""
     threshold = judge.thresholds.threshold_for(1 - label)
     victim = _Shifted(judge.detector, threshold + (-attack.margin if label else attack.margin))
-    search, changed = replace(attack, margin=0.0), dict(enumerate(voters))
-    by_shape = defaultdict(list)
+    search, voters = replace(attack, margin=0.0), [*map(judge.voters, photos)]
+    by_shape, attacked = defaultdict(list), [*photos]
     for number, tiles in enumerate(voters):
         by_shape[tiles.pixels.shape[1:]].append(number)
     for numbers in by_shape.values():
         patches = [voters[number].pixels for number in numbers]
         found = search(victim, torch.cat(patches), label).images.split([*map(len, patches)])
-        changed |= {n: Tiles(voters[n].corners, new) for n, new in zip(numbers, found, strict=True)}
-    return [*changed.values()]
+        for number, new in zip(numbers, found, strict=True):
+            attacked[number] = pasted(photos[number], voters[number].corners, as_stack(new))
+    return attacked
 
 
 def _outcome(
     judge: PhotoDetector,
     photo: Pixels,
-    changed: Tiles,
+    changed: Pixels | None,
     before: str,
     attack: Attack,
     label: int,
     repeats: int,
 ) -> AttackedPhoto:
-    if judge.input.channels == 3:  # A grey file becomes a colour one, unless it stays as it is.
-        photo = judge.as_input(photo) if len(changed.corners) else photo
-        pixels = _pasted(photo, *changed)
-    else:
-        pixels = _pasted(to_grey(photo), *changed)
-        pixels = _in_colour(photo, pixels, attack) if photo.ndim == 3 else pixels
+    pixels = photo.copy() if changed is None else changed
+    if pixels.ndim > photo.ndim:  # A grey file becomes a colour one, unless it stays as it is.
+        photo = judge.as_input(photo)
+    elif pixels.ndim < photo.ndim:
+        pixels = in_colour(photo, pixels, attack.budget(photo.size))
     margin, verdict = _worst_verdict(judge, pixels, label, repeats)
     fooled = verdict == CLASS_NAMES[1 - label] and margin >= attack.margin
     return AttackedPhoto(
@@ -136,7 +156,7 @@ def _outcome(
         misclassified=before == CLASS_NAMES[1 - label],
         psnr=photo_psnr(pixels, photo),
         margin=margin,
-        patches=len(changed.corners),
+        patches=0 if changed is None else len(judge.voters(photo).corners),
         survival=_survival(judge, pixels, label, attack.survive),
         before=before,
         verdict=verdict,
@@ -148,22 +168,15 @@ def _is_random(detector: Detector) -> bool:
     return try_out(detector, sample, gradients=False).is_random
 
 
-def _pasted(photo: Pixels, corners: np.ndarray, patches: Tensor) -> Pixels:
-    result = photo.copy()
-    for (top, left), patch in zip(corners, as_stack(patches), strict=True):
-        result[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
-    return result
-
-
 def _worst_verdict(
     judge: PhotoDetector, photo: Pixels, label: int, repeats: int
 ) -> tuple[float, str]:
     """The margin and the verdict of the draw that suits the attacker least."""
-    threshold, draws = judge.thresholds.threshold_for(1 - label), []
+    draws = []
     for _ in range(repeats):
-        detection, votes, _ = judge.examine(photo)
-        margin = (votes.mean().item() - threshold) * (-1 if label else 1)
-        draws.append((detection.verdict == CLASS_NAMES[1 - label], margin, detection.verdict))
+        examined = judge.examine(photo)
+        verdict = examined.detection.verdict
+        draws.append((verdict == CLASS_NAMES[1 - label], examined.margin(1 - label), verdict))
     return min(draws)[1:]
 
 
@@ -181,9 +194,8 @@ def _survival(
     return float(np.mean(survived))
 
 
-def _in_colour(photo: Pixels, wanted: Pixels, attack: Attack) -> Pixels:
+def in_colour(photo: Pixels, wanted: Pixels, budget: Budget | None) -> Pixels:
     """Move each pixel along the grey axis to its wanted grey value, as far as the budget allows."""
-    budget = attack.budget(photo.size)
     reach = budget.largest_change if budget else 255
     at = np.nonzero(to_grey(photo) != wanted)
     if not len(at[0]):

@@ -23,9 +23,14 @@ def jpeg_quality(image: Pixels) -> float:
     return 100 - 50 * scale if scale <= 1 else 50 / scale
 
 
+def sampled_blocks(shape: tuple[int, ...]) -> np.ndarray:
+    """The corners of the 8×8 blocks that the estimate reads."""
+    corners = grid(shape, 8)
+    return corners[evenly_spaced(len(corners), _MAX_BLOCKS)]
+
+
 def _step_scale(image: Pixels) -> float:
-    corners = grid(image.shape, 8)
-    blocks = cut(image, corners[evenly_spaced(len(corners), _MAX_BLOCKS)], 8, 8)
+    blocks = cut(image, sampled_blocks(image.shape), 8, 8)
     unclipped = blocks[(blocks.min(axis=(1, 2)) > 0) & (blocks.max(axis=(1, 2)) < 255)]
     coefficients = np.abs(_DCT @ unclipped @ _DCT.T).reshape(-1, 16).T
     steps = np.array([_step(values) for values in coefficients[1:]])

@@ -13,6 +13,7 @@ from rdfs.core.errors import look_up, require
 from rdfs.imaging import embedders
 from rdfs.imaging.decoding import MAX_PIXELS
 from rdfs.imaging.images import Pixels
+from rdfs.imaging.splicing import splice
 
 Edit = Callable[[Pixels, float, np.random.Generator], np.ndarray]
 
@@ -123,6 +124,12 @@ def _resizing(name: str, method: int) -> Manipulation:
     return Manipulation(partial(_resize, method), Setting(f"scale factor, {name}", 0.8, 0.01, 4))
 
 
+def _splicing(seam: str, *, is_free: bool, is_random: bool) -> Manipulation:
+    meaning = f"block size, for a {seam} in each block"
+    edit = partial(splice, is_free=is_free, is_random=is_random)
+    return Manipulation(edit, Setting(meaning, 64, 16, 1024, step=1))
+
+
 MANIPULATIONS = {
     "median": Manipulation(_median, Setting("odd window size", 5, 3, 99, step=2)),
     "resize": _resizing("cubic", cv2.INTER_CUBIC),
@@ -135,6 +142,12 @@ MANIPULATIONS = {
     "sharpen": Manipulation(_sharpen, Setting("amount of unsharp masking", 1, 0.05, 10)),
     "denoise": Manipulation(_denoise, Setting("deviation of the noise to remove", 4, 0.5, 50)),
     "jpeg": Manipulation(_jpeg, Setting("whole-number quality", 75, 1, 100, step=1)),
+    "splice": _splicing("straight seam at a fixed place", is_free=False, is_random=False),
+    "splice-random": _splicing("straight seam at a random place", is_free=False, is_random=True),
+    "splice-free": _splicing("free-form seam at a fixed place", is_free=True, is_random=False),
+    "splice-free-random": _splicing(
+        "free-form seam at a random place", is_free=True, is_random=True
+    ),
     "cox": Manipulation(
         _in_each_channel(embedders.cox), Setting("strength of Cox's spread spectrum", 0.1, 0.001, 1)
     ),

@@ -25,3 +25,11 @@ def evenly_spaced(count: int, limit: int) -> NDArray[np.int64]:
     """At most `limit` indices below `count`, evenly spaced."""
     chosen = min(count, limit)
     return (2 * np.arange(chosen) + 1) * count // max(2 * chosen, 1)
+
+
+def pasted(image: Pixels, corners: NDArray[np.int64], patches: Pixels) -> Pixels:
+    """A copy of the image, with the patches at `corners`."""
+    result = image.copy()
+    for (top, left), patch in zip(corners, patches, strict=True):
+        result[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
+    return result

@@ -10,15 +10,13 @@ from rdfs.core.disk.files import remove_partial_files, safe_name, writing
 from rdfs.core.disk.outputs import OutputFolder, exclusive_folder
 from rdfs.core.disk.result_cache import ResultCache
 from rdfs.core.keys import Key, holds_secret
-from rdfs.report.writer import report_files
+from rdfs.report.study import RUN, report_files
 from rdfs.study.detector_run import DetectorRun
 from rdfs.study.plan import Plan
 from rdfs.study.settings import Study
 from rdfs.training.heads import protected_copy
 
 _USUAL_K = 30
-# Any study may replace the files of an earlier one.
-_RUN = "study"
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ def study_folder(cache: ResultCache, plan: Plan) -> Iterator[StudyFolders]:
     """Keeps other runs out of the folder around the cache, and prepares it."""
     root, k = cache.folder.parent, _exported_k(plan.study)
     with exclusive_folder(root):
-        public, secret = (OutputFolder(path, _RUN, force=None) for path in (root, root / "secret"))
+        public, secret = (OutputFolder(path, RUN, force=None) for path in (root, root / "secret"))
         if not public.ledger:
             _adopt_stored_results(StudyFolders(public, secret))
         public.check(report_files({spec.task for spec in plan.specs}), plan.inputs)
@@ -48,7 +46,7 @@ def study_folder(cache: ResultCache, plan: Plan) -> Iterator[StudyFolders]:
         with writing(cache.folder):
             # Steps show what a keyed detector reads, so only their owner may look.
             cache.folder.mkdir(0o700, exist_ok=True)
-        for name in ("", "steps", "tables", "figures", "detectors", "secret"):
+        for name in ("", "steps", "tables", "figures", "latex", "detectors", "secret"):
             remove_partial_files(root / name)
         # Anyone can derive the study's own keys, so the detectors to use get a real one.
         if k and not _key_file(cache).exists():

@@ -11,7 +11,7 @@ from rdfs.core.disk.files import PathLike
 from rdfs.core.disk.result_cache import ResultCache
 from rdfs.core.goals import Goal
 from rdfs.core.progress import one_job
-from rdfs.report import write_report
+from rdfs.report.study import write_study
 from rdfs.study.detector_run import attacked
 from rdfs.study.exports import StudyFolders, export, study_folder
 from rdfs.study.feature_attacks import FeatureAttacks
@@ -59,6 +59,7 @@ def run_study(
     shown = ("title", "patch_size", "direction", "keys", "false_alarms", "seed")
     about = {name: getattr(settings, name) for name in shown}
     about |= {"patch_size": settings.input.patch_size or "whole"} | describe_run(target)
+    about["settings"] = settings.as_recorded()
 
     def task_runs() -> Iterator[TaskRun]:
         # One at a time, as each holds its data.
@@ -81,7 +82,7 @@ def _report(
     for task_run in task_runs:
         _measure(task_run, results, folders)
     tables = (results.tables, results.samples, results.examples)
-    return write_report(results.about, *tables, folders.public)
+    return write_study(results.about, *tables, folders.public)
 
 
 def _measure(task_run: TaskRun, results: Results, folders: StudyFolders) -> None:

@@ -73,6 +73,10 @@ class Study(Settings):
         patch_size = None if self.size else self.patch_size
         return InputSpec(channels=3 if self.colour else 1, patch_size=patch_size, size=self.size)
 
+    def as_recorded(self) -> dict[str, Any]:
+        """For results that are shared: code by its name, files without folders, and no images."""
+        return {name: _plain(value) for name, value in vars(self).items() if name != "images"}
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
@@ -80,6 +84,20 @@ class Study(Settings):
         )
         require(self.margins, "margins may not be empty")
         require(not self.probabilities or self.margins == [0], "give margins or probabilities")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    if isinstance(value, Settings):
+        return {"name": type(value).__name__} | _plain(vars(value))
+    if isinstance(value, Path) or (isinstance(value, str) and Path(value).is_absolute()):
+        return Path(value).name
+    if isinstance(value, str | int | float | None):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
 
 
 def read_study(

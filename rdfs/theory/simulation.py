@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +17,8 @@ from rdfs.core.disk.outputs import OutputFolder, reserved
 from rdfs.core.disk.tensor_files import fingerprint
 from rdfs.core.progress import progress
 from rdfs.core.settings import NonNegativeInt, PositiveFloat, PositiveInt, checked
-from rdfs.report import save_figure
 from rdfs.report.rows import Row, where
+from rdfs.report.writer import figure_files, save_figure
 from rdfs.theory import figures
 from rdfs.theory.gaussian import GaussianModel, Reduced, random_projection, random_selection
 
@@ -57,7 +58,7 @@ def run_theory(
     checked("alphas", alphas, Annotated[list[PositiveFloat], Field(min_length=1)])
     checked("repeats", repeats, PositiveInt)
     checked("seed", seed, NonNegativeInt)
-    files = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "png")]
+    files = [file for name in _FIGURES for file in (*figure_files(name), f"{name}.png")]
     run = fingerprint(n, z, alphas, repeats, seed)
     with reserved(Path(out), [*files, "errors.csv", "angles.csv"], run, force=force) as folder:
         errors, angles = _simulate(n, z, sorted(set(alphas)), repeats, np.random.default_rng(seed))
@@ -74,7 +75,7 @@ def _write(errors: list[Row], angles: list[Row], folder: OutputFolder) -> None:
         (figures.angles, angles),
     )
     for name, (draw, rows) in zip(_FIGURES, drawings, strict=True):
-        save_figure(draw, rows, folder, name)
+        folder.write(f"{name}.png", save_figure(partial(draw, rows), folder, name))
     folder.write("errors.csv", encode_csv(errors))
     folder.write("angles.csv", encode_csv(angles))
 

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ from rdfs.data.pool import sample_twins
 from rdfs.imaging.tiling import evenly_spaced
 from rdfs.metrics.classification import balanced_accuracy, class_weights
 from rdfs.models import Detector
-from rdfs.models.scoring import class_logits
+from rdfs.models.photo.pooling import BagModel, as_bags
+from rdfs.models.scoring import class_logits, run_batched
 from rdfs.training.history import History
 from rdfs.training.recipes import Recipe
 from rdfs.training.train_step import TrainStep
@@ -47,7 +49,7 @@ def fit(
             history.resume(state, detector, train_step)
     most = _MAX_VALIDATION_PATCHES // (4 if recipe.attack_psnr else 1)
     most = math.ceil(most * min(1, _FULL_COUNT_UP_TO / data.input.values))
-    validation = data.validation[evenly_spaced(len(data.validation), most)]
+    validation = _in_bags(data.validation, recipe.bag, most)
     pool, epochs = data.train.near(train_step.device), recipe.epochs()
     done = sum(len(steps) for steps in epochs[: history.epochs])
     if ranks.is_rank_zero:
@@ -61,9 +63,12 @@ def fit(
                 break
             # Each epoch has its own seed, so a resumed run draws what an unbroken one would.
             rng = np.random.default_rng((seed, history.epochs))
-            count = len(steps) * recipe.twins(len(data.classes)) * len(data.classes)
-            crops = sample_twins(pool, count, rng, augment=recipe.augment).to(pool.pixels.device)
-            own_crops = crops.unflatten(0, (len(steps), -1))[:, ranks.rank :: ranks.world_size]
+            shape = (len(steps), recipe.rows(len(data.classes)), recipe.bag, len(data.classes))
+            crops = sample_twins(
+                pool, math.prod(shape), rng, augment=recipe.augment, bag=recipe.bag
+            )
+            crops = crops.to(pool.pixels.device).view(*shape, -1).squeeze(2)
+            own_crops = crops[:, ranks.rank :: ranks.world_size]
             _start_training_mode(detector)
             with seeded(int(rng.integers(2**63)) ^ ranks.rank, train_step.device):
                 for step, twins in zip(steps, own_crops, strict=True):
@@ -88,6 +93,19 @@ def fit(
                 )
     detector.zero_grad()
     detector.load_state_dict(history.best_weights)
+
+
+def _in_bags(patches: Patches, size: int, most: int) -> Patches:
+    """About `most` of the patches. With a size above 1, each row is a bag from one image."""
+    if size == 1:
+        return patches[evenly_spaced(len(patches), most)]
+    rng = np.random.default_rng(0)
+    first = evenly_spaced(len(patches), max(2, most // size))
+    versions = patches.versions.numpy()
+    rows = np.concatenate(
+        [rng.choice(np.flatnonzero(versions == versions[n]), size) for n in first]
+    )
+    return replace(patches[first], images=as_bags(patches.images[rows], size))
 
 
 def _start_training_mode(detector: Detector) -> None:
@@ -127,6 +145,7 @@ def _validate(
     """Accuracy and loss, under the attack and with the classes' weights that training has."""
     labels, logits = patches.labels, torch.zeros(len(patches), len(classes.classes))
     own = slice(ranks.rank, None, ranks.world_size)
+    victim = BagModel(victim) if recipe.bag > 1 else victim
     if len(images := patches.images[own]):
         if recipe.attack_psnr:
             # More steps than in training, so that weights that only mask their gradients lose.
@@ -137,7 +156,10 @@ def _validate(
         # A rank that stopped here would leave the others waiting.
         with suppress(NotANumberError):
             logits[own] = torch.nan
-            logits[own] = class_logits(detector, images, classes)
+            if recipe.bag > 1:
+                logits[own] = run_batched(victim, images).cpu()
+            else:
+                logits[own] = class_logits(detector, images, classes)
     ranks.all_reduce_sum([logits])
     weights = class_weights(labels, recipe.pristine_weight)
     losses = functional.cross_entropy(logits, labels, reduction="none")

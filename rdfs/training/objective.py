@@ -9,6 +9,7 @@ from rdfs.core.classes import MANIPULATED, PRISTINE, OutputSpec
 from rdfs.core.compute.distributed import DistributedContext
 from rdfs.models import Detector
 from rdfs.models.detector import with_features
+from rdfs.training.bag_objective import bag_loss
 from rdfs.training.recipes import Recipe
 from rdfs.training.train_step import TrainStep
 
@@ -28,17 +29,20 @@ def make_train_step(
 ) -> TrainStep:
     """A step on a batch of twins: uint8 twins×classes×C×P×P images, and their targets.
 
-    The targets are indices into `classes`, which by default are the detector's own.
+    The targets are indices into `classes`, which by default are the detector's own. With bags,
+    the first dimension is two: bags×patches.
     """
     victim, output = detector if against is None else against, detector.info.output
 
     def loss_of(progress: Tensor, twins: Tensor, targets: Tensor) -> Tensor:
+        ramp = (progress / _RAMP + 0.05).clamp(max=1)
+        if recipe.bag > 1:
+            return bag_loss(detector, recipe, ramp, twins)
         images, is_pristine = twins / 255, targets == PRISTINE
         weights = torch.where(is_pristine, recipe.pristine_weight, 1.0)
         if recipe.attack_psnr:
             clean = max(len(twins) // _CLEAN_ONE_IN, 1) if len(twins) > 1 else 0
             weights[:clean].masked_fill_(~is_pristine[:clean], _CLEAN_WEIGHT)
-            ramp = (progress / _RAMP + 0.05).clamp(max=1)
             epsilon = ramp * l2_radius(recipe.attack_psnr, images[0, 0].numel())
             manipulated = images[clean:, MANIPULATED]
             changes = pgd_l2(victim, manipulated, epsilon, recipe.attack_steps) - manipulated
@@ -54,7 +58,7 @@ def make_train_step(
         return (weights.flatten() / weights.sum() * losses).sum()
 
     graph = all(getattr(model, "can_be_captured", False) for model in (detector, victim))
-    rows = recipe.twins(len(output.classes))
+    rows = recipe.rows(len(output.classes))
     return TrainStep(detector, loss_of, recipe, dtype, graph=graph, rows=rows, ranks=ranks)
 
 

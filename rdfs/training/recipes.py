@@ -40,7 +40,8 @@ _FINE_TUNING: dict[str, Any] = {"optimiser": "adamw", "learning_rate": 3e-4, "we
 HARDENING: dict[str, Any] = {
     "attack_psnr": 50.0,
     "attack_steps": 5,
-    "pristine_weight": 6.0,
+    "bag": 8,
+    "pristine_weight": 3.0,
     "patience": 0,
 }
 HARDENED_FALSE_ALARMS = 0.05
@@ -60,6 +61,7 @@ class Recipe(Settings):
 
     With `attack_psnr`, the manipulated patches are attacked within that budget in every step, in
     `attack_steps` steps. A pristine patch counts `pristine_weight` times as much in the loss.
+    With a `bag` above 1, so many patches of one photo share one budget and one pooled loss.
     `feature_dropout` hides that share of the features from the head, so that small subsets suffice.
     """
 
@@ -77,6 +79,7 @@ class Recipe(Settings):
     freeze_from: Annotated[float, Field(ge=0, le=1)] = 0.7
     attack_psnr: Decibels | None = None
     attack_steps: PositiveInt = 3
+    bag: PositiveInt = 1
     pristine_weight: PositiveFloat = 1.0
     feature_dropout: Dropout = 0.0
 
@@ -91,6 +94,10 @@ class Recipe(Settings):
     def twins(self, classes: int) -> int:
         """How many patches of each class a batch has."""
         return max(1, self.batch_size // classes)
+
+    def rows(self, classes: int) -> int:
+        """How many bags of twins a batch has."""
+        return max(1, self.twins(classes) // self.bag)
 
     def epochs(self) -> list[range]:
         """The step numbers of each epoch."""

@@ -237,6 +237,9 @@ class _Trainer:
             recipe.twins(len(self.data.classes)) >= ranks.world_size,
             f"{ranks.world_size} ranks share each batch, so batch_size must be at least {smallest}",
         )
+        has_bags = recipe.attack_psnr and self.data.patch_size and self.against is None
+        largest_bag = recipe.twins(2) // ranks.world_size if has_bags else 1
+        recipe = replace(recipe, bag=min(recipe.bag, largest_bag))
         if ranks.world_size > 1:
             weights = {name: tensor.cpu() for name, tensor in detector.state_dict().items()}
             detector.load_state_dict(ranks.run_on_rank_zero(lambda: weights))

@@ -1,95 +1,47 @@
-"""Runs rdfs's attacks beside Foolbox's and adversarial-library's, on the same patches.
+"""Curves of PSNR against time, for rdfs's attacks and for tuned DDN, FMN and Foolbox's C&W.
 
-    pip install foolbox && pip install --no-deps adv-lib
-    python scripts/benchmarks/benchmark_attacks.py PHOTOS
+    pip install foolbox timm && pip install --no-deps adv-lib
+    python scripts/benchmarks/benchmark_attacks.py GREY_PHOTOS COLOUR_PHOTOS --out curves.csv
 
-Every result is judged after rounding to 8 bits. The peers get the margin as a shifted logit, and
-straight-through rounding or their own quantisation.
+Each peer is tuned on other images of the same model, and then timed at several numbers of steps.
+A failure counts as the worst PSNR in the median.
 """
 
 import argparse
-import sys
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 from typing import Any
-from unittest.mock import Mock
 
+import matplotlib
+import numpy as np
 import torch
-from torch import Tensor
+from attack_peers import ddn, fmn, foolbox_cw
+from torch import Tensor, nn
 
 import rdfs
-from rdfs.attacks import ATTACKS, Attack, AttackResult, Problem, create
+from rdfs.attacks import Attack, AttackResult, create
+from rdfs.attacks.training_attack import l2_radius
+from rdfs.cli import keep_freed_memory
 from rdfs.core.compute.devices import describe
+from rdfs.core.disk.files import write_csv
 from rdfs.data.datasets import TEST_ONLY, dataset_like
-from rdfs.evaluation.accuracy import unseen_test_patches
+from rdfs.imaging.finding import find_images
+from rdfs.imaging.image_list import as_batch
+from rdfs.imaging.images import resized, with_channels
+from rdfs.models.preprocessing import Normalised
+from rdfs.models.scoring import class_logits, run_batched
+from rdfs.report.figures import STYLE, TWO_COLUMNS, label_edges, line_style, panels, shared_legend
+from rdfs.report.rows import distinct, where
+
+BATCH, TUNED, SINGLES = 32, 6, 4
+MODELS = ("bsnet-median", "median-hardened", "inspect", "timm:mobilenetv3_small_100.lamb_in1k")
+_TUNING_STEPS = 100
 
 
-@dataclass(frozen=True, kw_only=True)
-class QuantisedDDN(Attack):
-    steps: int = 1000
-
-    def search(self, problem: Problem) -> None:
-        # adv-lib imports this plotting package but needs it only for a callback.
-        sys.modules.setdefault("visdom", Mock())
-        from adv_lib.attacks import ddn
-
-        shift = torch.nn.functional.one_hot(problem.labels, 2) * problem.needed[:, None]
-        found = ddn(
-            lambda images: problem.victim.model(images) + shift,
-            problem.originals / 255,
-            problem.labels,
-            steps=self.steps,
-            # Near the answer. From its default of 1, it ends tens of dB short on resizing.
-            init_norm=0.02,
-        )
-        problem.attempt(255 * found, problem.rows)
-
-
-def contenders(margin: float) -> dict[str, Attack]:
-    """Our attacks, and the peers that are installed.
-
-    Foolbox's sign attacks try growing sizes, and drop the samples they solve.
-    """
-    sizes = [level / 255 for level in (0.6, 1, 2, 4, 8, 16, 32)]
-    # Foolbox's default Adam step, 0.01, is more than a grey level.
-    foolbox_cw = {"binary_search_steps": 5, "steps": 200, "stepsize": 0.002, "initial_const": 0.001}
-
-    def signs(name: str, **settings: float) -> Attack:
-        return create(f"foolbox:{name}", margin=margin, epsilons=sizes, rounding=False, **settings)
-
-    ours = {name: create(name, margin=margin) for name in ATTACKS}
-    ours |= {name: create(name, margin=margin, grid=0.0007) for name in ("ifgsm", "mifgsm")}
-    ours["pgd"] = create("pgd", margin=margin, searches=1)
-    peers: dict[str, Attack] = {}
-    if find_spec("adv_lib"):
-        peers["adv-lib-ddn"] = QuantisedDDN(margin=margin)
-    if find_spec("foolbox"):
-        peers |= {
-            "foolbox-cw": create("foolbox:L2CarliniWagnerAttack", margin=margin, **foolbox_cw),
-            "foolbox-ifgsm": signs("LinfBasicIterativeAttack", steps=10),
-            "foolbox-mifgsm": signs(
-                "LinfMomentumIterativeFastGradientMethod", steps=10, momentum=0.2
-            ),
-            "foolbox-pgd": signs("LinfPGD", steps=40, rel_stepsize=1 / 6),
-        }
-    return ours | peers
-
-
-def timed(attack: Attack, detector: rdfs.Detector, images: Tensor, batch: int) -> dict[str, Any]:
-    """An attack on manipulated patches. Reading its success waits for the device."""
-    start = time.perf_counter()
-    result = AttackResult.join([attack(detector, some, 1) for some in images.split(batch)])
-    return {
-        "patches": len(result),
-        "success": f"{result.success_rate:.1%}",
-        "PSNR": f"{result.median_psnr:.2f}",
-        "seconds": round(time.perf_counter() - start, 2),
-    }
-
-
-def jsma_memory(photos: str) -> None:
+def jsma_memory(photos: Path) -> None:
     """Every step takes the same memory, so a few steps on an untrained network show the peak."""
     import resource
 
@@ -103,37 +55,125 @@ def jsma_memory(photos: str) -> None:
     print(f"JSMA on {len(images)} patches of 128×128: the process peaked at {peak:.2f} GiB")
 
 
+@dataclass(frozen=True)
+class Case:
+    """A model, and images that it gets right. Peers are tuned on the last few."""
+
+    model: nn.Module
+    images: Tensor
+    labels: Tensor
+
+
+def patch_case(name: str, photos: Path, device: torch.device) -> Case:
+    detector = rdfs.load(name, device=device)
+    test = dataset_like(detector.info, photos, **TEST_ONLY | {"split": (85, 0, 15)}).test
+    answers = class_logits(detector, test.images, test_classes := detector.info.output).argmax(
+        dim=1
+    )
+    chosen = test.spread(
+        (answers == test.labels) & (test.labels != test_classes.pristine), BATCH + TUNED
+    )
+    order = torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))
+    return Case(detector, chosen.images[order].to(device), chosen.labels[order])
+
+
+def backbone_case(name: str, photos: Path, device: torch.device) -> Case:
+    """An ImageNet classifier, whose own answers stand for the truth."""
+    import timm
+
+    network = timm.create_model(name, pretrained=True).eval().to(device)
+    model = Normalised(network, *(network.pretrained_cfg[key] for key in ("mean", "std")))
+    files = find_images(photos)[: BATCH + TUNED]
+    pixels = [resized(with_channels(rdfs.read_image(f, colour=True), 3), 224) for f in files]
+    images = as_batch(np.stack(pixels)).contiguous().to(device)
+    return Case(model, images, run_batched(model, images).argmax(dim=1).cpu())
+
+
+def measure(attack: Attack, case: Case, rows: slice, batch: int) -> tuple[float, float, float]:
+    """The median PSNR, the success rate and the seconds. Reading a result waits for the device."""
+    start = time.perf_counter()
+    parts = zip(case.images[rows].split(batch), case.labels[rows].split(batch), strict=True)
+    result = AttackResult.join([attack(case.model, *part) for part in parts])
+    psnr = result.psnr.where(result.success, 0).quantile(0.5).item()
+    return psnr, result.success_rate, time.perf_counter() - start
+
+
+def tuned_peers(case: Case, ours: float, steps: Sequence[int]) -> Iterator[tuple[str, int, Attack]]:
+    """Each peer at each count of steps. Its grid lies around the norm that we reached."""
+    norm = l2_radius(ours, case.images[0].numel())
+    grids = {
+        "DDN": (ddn, [norm / 4, norm, 4 * norm], [0.05, 0.15]),
+        "FMN": (fmn, [norm / 4, norm, 4 * norm], [0.05, 0.3]),
+        "Foolbox C&W": (foolbox_cw, [0.0007, 0.002, 0.006], [0.001, 0.03]),
+    }
+    for name, (make, *grid) in grids.items():
+
+        def quality(settings: tuple[float, ...], make: Any = make) -> float:
+            return measure(make(_TUNING_STEPS, *settings), case, slice(BATCH, None), TUNED)[0]
+
+        best = max(product(*grid), key=quality)
+        yield from ((name, count, make(count, *best)) for count in steps)
+
+
+def curves(name: str, case: Case, steps: Sequence[int]) -> Iterator[dict[str, Any]]:
+    reached = measure(create("integer"), case, slice(BATCH, None), TUNED)[0]
+    attacks = [("integer", 0, create("integer")), ("cw", 0, create("cw"))]
+    attacks.insert(1, ("integer, patience 8", 0, create("integer", patience=8)))
+    for label, count, attack in [*attacks, *tuned_peers(case, reached, steps)]:
+        singly = label in ("integer", "DDN")
+        for batch, rows in ((BATCH, BATCH), (1, SINGLES))[: 1 + singly]:
+            psnr, success, seconds = measure(attack, case, slice(rows), batch)
+            names = {"model": name, "batch": batch, "attack": label, "steps": count}
+            yield names | {"psnr": round(psnr, 2), "success": success, "seconds": round(seconds, 3)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("photos")
-    without_peer = ("fgsm", "jsma", "lbfgs", "pixel", "blackbox")
-    compared = [name for name in contenders(0) if name not in without_peer]
-    parser.add_argument("--tasks", nargs="+", default=["median", "resize", "awgn"])
-    parser.add_argument("--margins", nargs="+", type=float, default=[0, 10])
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32, 500])
-    parser.add_argument("--attacks", nargs="+", choices=contenders(0), default=compared)
-    parser.add_argument("--singles", type=int, default=4, help="patches attacked at batch 1")
+    parser.add_argument("grey", type=Path)
+    parser.add_argument("colour", type=Path, nargs="?")
+    parser.add_argument("--models", nargs="+", default=MODELS, help="pretrained, or timm:NAME")
+    parser.add_argument("--steps", nargs="+", type=int, default=[30, 100, 300])
+    parser.add_argument("--out", type=Path, help="a CSV file; a plot is saved beside it")
     parser.add_argument("--memory", action="store_true", help="measure only JSMA's memory")
     parser.add_argument("--device")
     options = parser.parse_args()
+    keep_freed_memory()
     if options.memory:
-        return jsma_memory(options.photos)
-    device = rdfs.pick_device(options.device)
+        return jsma_memory(options.grey)
+    device, rows = rdfs.pick_device(options.device), []
     print(describe(device), "torch", torch.__version__)
-    print("task\tmargin\tbatch\tattack\tcounted\tsuccess\tPSNR\tseconds")
-    for task in options.tasks:
-        detector = rdfs.load(f"bsnet-{task}", device=device)
-        data = dataset_like(detector.info, options.photos, **TEST_ONLY)
-        test = unseen_test_patches([detector], data, quiet=True)
-        test = test[(rdfs.score(detector, test.images) > 0) & (test.labels == 1)]
-        for margin, batch in product(options.margins, options.batches):
-            images = test.of_class(1, max(batch, options.singles)).images.to(device)
-            create("pgd")(detector, images[:1], 1)
-            for name in options.attacks:
-                figures = timed(contenders(margin)[name], detector, images, batch).values()
-                print(task, margin, batch, name, *figures, sep="\t", flush=True)
+    for name in options.models:
+        if name.startswith("timm:"):
+            case = backbone_case(name.removeprefix("timm:"), options.colour, device)
+        else:
+            case = patch_case(name, options.grey, device)
+        for row in curves(name, case, options.steps):
+            print(*row.values(), sep="\t", flush=True)
+            rows.append(row)
+    if options.out:
+        write_csv(options.out, rows, force=True)
+        plot(rows, options.out.with_suffix(".png"))
+
+
+def plot(rows: Sequence[dict[str, Any]], path: Path) -> None:
+    models = distinct(rows, "model")
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure, grid = panels(len(models), TWO_COLUMNS, 2, across=2)
+        for axes, model in zip(grid, models, strict=True):
+            own = where(rows, model=model, batch=BATCH)
+            for number, attack in enumerate(
+                dict.fromkeys(row["attack"].split(",")[0] for row in own)
+            ):
+                line = [row for row in own if row["attack"].split(",")[0] == attack and row["psnr"]]
+                points = ([row[key] for row in line] for key in ("seconds", "psnr"))
+                axes.semilogx(*points, label=attack, **line_style(number))
+            best = max(row["psnr"] for row in own)
+            axes.set(title=model, ylim=(best - 4, best + 0.3))
+        label_edges(grid, f"seconds for {BATCH} images", "median PSNR, dB")
+        shared_legend(figure)
+        figure.savefig(path, dpi=130)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import benchmark_attacks
+import attack_peers
 import benchmark_training
 import torch
 
@@ -104,10 +104,10 @@ def attacks(machine: Machine) -> Iterator[Row]:
     patches = patches[(rdfs.score(detector, patches.images) > 0) & (patches.labels == 1)]
     images = patches.of_class(1, 8 if machine.quick else 500).images.to(machine.device)
     rdfs.attacks.create("pgd")(detector, images, 1)  # Loads the kernels.
-    for name, attack in benchmark_attacks.contenders(margin=0).items():
+    for name, attack in attack_peers.contenders(margin=0).items():
         # The black-box attack shows the model each patch many thousand times.
         some = images[: 1 if machine.quick else 8] if name == "blackbox" else images
-        timing = partial(benchmark_attacks.timed, attack, detector, some, len(some))
+        timing = partial(attack_peers.timed, attack, detector, some, len(some))
         yield _row({"attack": name}, timing)
 
 
@@ -116,7 +116,11 @@ def audit(machine: Machine) -> Iterator[Row]:
     key = rdfs.Key.throwaway(0, 0)
     small: dict[str, Any] = {"cached_patches": 1000} if machine.quick else {}
     keyed = rdfs.protect(detector, data, key=key, k=50, device=machine.device, **small)
-    small = {"quick": True, "patches": 8, "framed": 0, "keys": 4} if machine.quick else {}
+    small = (
+        {"quick": True, "patches": 8, "framed": 0, "keys": 4, "photos": 2}
+        if machine.quick
+        else {"photos": 20}
+    )
     seconds = benchmark_training.seconds(
         lambda: results.update(rdfs.audit(keyed, data, device=machine.device, **small)),
         machine.device,

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import rdfs
+import cv2
+import numpy as np
+from photo_sources import split_by_name
 
-SOURCES = {
-    "ucid": "UCID (for research)",
-    "camera": "metadata-extractor-images (free to use)",
-    "casia": "CASIA v1 authentic (for research)",
-}
+import rdfs
+from rdfs.imaging.tasks import Task
+
 TASKS = ("median", "resize", "clahe", "awgn")
 
 
@@ -23,64 +23,70 @@ class CheckpointRecipe:
     task: str
     draws: Mapping[str, int]
     cpu_patches: int
-    first: str | None = None
-    then: str | None = None
-    start: str | None = None  # Another checkpoint, whose weights training starts from.
-    harden: bool = False
-
-    def without(self, source: str) -> "CheckpointRecipe":
-        draws = {name: count for name, count in self.draws.items() if name != source}
-        start = None if self.start and source in RECIPES[self.start].draws else self.start
-        return replace(self, draws=draws, start=start, cpu_patches=min(self.cpu_patches, 128_000))
 
     def dataset(self, folders: Mapping[str, Path], **changes: Any) -> rdfs.PatchDataset:
-        settings: dict[str, Any] = {"task": self.task, "first": self.first, "then": self.then}
+        settings: dict[str, Any] = {"task": self.task, "draws": list(self.draws.values())}
         if self.model in rdfs.models.CLASSICAL:
             settings["patch_size"] = "whole"
-        split = (44, 4, 12) if list(self.draws) == ["camera"] else (75, 10, 15)
-        paths = [folders[source] for source in self.draws]
-        settings |= {"draws": list(self.draws.values()), "split": split}
-        return rdfs.PatchDataset(paths, **settings | changes)
+        own = {source: folders[source] for source in self.draws}
+        if "more_cameras" in own:
+            settings["split"] = split_by_name(own)
+        elif list(own) == ["camera"]:
+            settings["split"] = (44, 4, 12)
+        return rdfs.PatchDataset([*own.values()], **settings | changes)
 
-    def train(self, data: rdfs.PatchDataset, device: str | None, path: Path) -> rdfs.Detector:
+    def train(self, folders: Mapping[str, Path], device: str | None, path: Path) -> rdfs.Detector:
         """A GPU gets the trainer's own, longer recipe."""
+        data = self.dataset(folders)
         if self.model in rdfs.models.CLASSICAL:
             # With crops it judges patches too, so that it can meet the networks in a study.
             return rdfs.train(self.model, data, patches=self.cpu_patches, crops=4, cost=10)
         short = {"patches": self.cpu_patches, "epoch": self.cpu_patches // 2}
-        if self.harden:
-            short |= {"epoch": 50_000}
         # Short epochs, as a run that is cut short continues from the last.
         settings: dict = {"epoch": 100_000} if rdfs.pick_device(device).type == "cuda" else short
-        model = rdfs.load(path.with_stem(self.start)) if self.start else self.model
-        settings = settings | ({"learning_rate": 1e-3} if self.start else {})
         resume = path.with_suffix(".resume")
-        return rdfs.train(model, data, harden=self.harden, device=device, resume=resume, **settings)
+        return rdfs.train(self.model, data, device=device, resume=resume, **settings)
 
 
-# The camera set has few photos but large ones, and is the most like what users bring.
-_MIXED = {"ucid": 3, "camera": 16, "casia": 3}
+@dataclass(frozen=True)
+class HardenedRecipe(CheckpointRecipe):
+    """For photos from any camera, so both classes get other scales and a phone's processing."""
+
+    width: int = 16
+
+    def train(self, folders: Mapping[str, Path], device: str | None, path: Path) -> rdfs.Detector:
+        task: Any = _clahe_in_tiles_of_any_size if self.task == "clahe" else self.task
+        data = self.dataset(folders, task=task, first=_HISTORY, then=_JPEG, pool_megabytes=2000)
+        patches = self.cpu_patches * (8 if rdfs.pick_device(device).type == "cuda" else 1)
+        usual = rdfs.models.create(self.model)
+        sizes = usual.info.settings | {"width": self.width, "features": 12 * self.width}
+        network = usual.kind.build(replace(usual.info, settings=sizes))
+        settings: dict = _HARDENING | {"patches": patches, "epoch": patches // 5, "device": device}
+        resume = path.with_suffix(".resume")
+        return self.as_shipped(rdfs.train(network, data, harden=True, resume=resume, **settings))
+
+    def as_shipped(self, detector: rdfs.Detector) -> rdfs.Detector:
+        """Commands repeat a detector's task on the user's photos, which have a history already."""
+        task = Task.parse(self.task).name
+        detector.info = replace(detector.info, task=task, first="none", then="none")
+        return detector
+
+
+def _clahe_in_tiles_of_any_size(image: np.ndarray) -> np.ndarray:
+    """The camera photos are crops. In a whole photo, a tile would be up to four times as wide."""
+    tiles = (2, 3, 4, 8)[int(image.sum()) % 4] if min(image.shape) > 512 else 8
+    return cv2.createCLAHE(5, (tiles, tiles)).apply(image)
+
+
+# The camera sets have few photos but large ones, and are the most like what users bring.
+ALL_SOURCES = {"ucid": 2, "camera": 14, "more_cameras": 14, "casia": 1}
 _SPAM_SOURCES = {"ucid": 1, "camera": 4}
-_JPEG = "none|none|none|jpeg:70..90|jpeg:85..100"
-# Other scales, softer optics and earlier compression, none of which is the manipulation.
 _HISTORY = (
-    "none|none|none|resize-area:0.4..0.9|resize-lanczos:0.5..1.5|blur:0.4..1.2,"
-    "none|none|jpeg:80..98"
+    "none|none|none|none|resize-area:0.4..0.9|denoise:2..6,"
+    "none|none|none|sharpen:0.3..1.5,none|none|jpeg:85..98"
 )
-# Shrinking leaves only a faint periodic trace, which is learnt at the commonest factors.
-_RESIZES = (
-    "resize:0.8|resize:0.8|resize-linear:0.8|resize-lanczos:0.8|resize:0.75|resize-linear:0.75|"
-    "resize:0.7..0.95|resize:1.1..2|resize-linear:1.1..2"
-)
-_RESIZE_HISTORY = "none|none|resize-area:0.5,none|none|jpeg:80..98"
-_LIGHT_JPEG = "none|none|none|none|jpeg:85..100"
-# Task, first, then and start. The two faint traces are first learnt at one strength.
-_GENERAL = {
-    "median": ("median:3..7", _HISTORY, _JPEG, None),
-    "resize": (_RESIZES, _RESIZE_HISTORY, _LIGHT_JPEG, "tracenet-resize"),
-    "clahe": ("clahe:1.5..8", _HISTORY, _JPEG, None),
-    "awgn": ("awgn:1|awgn:1..2|awgn:1..5", _HISTORY, _LIGHT_JPEG, "tracenet-awgn"),
-}
+_JPEG = "none|none|none|jpeg:85..100"
+_HARDENING = {"batch_size": 96, "attack_steps": 4, "learning_rate": 3e-3, "weight_decay": 0.03}
 # Thousands of patches that a CPU trains on, in the order of TASKS.
 _CPU_THOUSANDS = {
     "bsnet": (320, 256, 256, 192),
@@ -89,11 +95,9 @@ _CPU_THOUSANDS = {
     "tracenet": (192, 320, 256, 256),
 }
 
+# One training run makes all of these; see inspector_training.py.
+INSPECTORS = ("inspect", *TASKS)
 RECIPES = {
-    **{
-        name: CheckpointRecipe("tracenet", task, _MIXED, 256_000, first, then, start)
-        for name, (task, first, then, start) in _GENERAL.items()
-    },
     **{
         # Fresh noise on each draw keeps a network from learning one noise field by heart.
         f"{model}-{task}": CheckpointRecipe(
@@ -104,8 +108,8 @@ RECIPES = {
     },
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
-    "median-hardened": CheckpointRecipe("hardnet", "median", {"ucid": 1}, 500_000, harden=True),
-    "clahe-hardened": CheckpointRecipe("hardnet", "clahe", {"ucid": 1}, 300_000, harden=True),
+    "median-hardened": HardenedRecipe("hardnet", "median", ALL_SOURCES, 1_100_000, width=24),
+    "clahe-hardened": HardenedRecipe("hardnet", "clahe", ALL_SOURCES, 600_000),
     "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
     "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

@@ -85,7 +85,7 @@ class EditedPatches(torch.utils.data.IterableDataset):
         return compress_jpeg(photo, int(rng.integers(80, 100))) if rng.random() < 0.7 else photo
 
     def _crop(self, source: str, side: int, rng: Generator) -> Pixels:
-        photo = self.photos[source][rng.integers(len(self.photos[source]))]
+        photo = self.photos[source][int(rng.integers(len(self.photos[source])))]
         step = 8 if rng.random() < 0.85 else 1
         top, left = (rng.integers((n - side) // step + 1) * step for n in photo.shape[:2])
         crop = photo[top : top + side, left : left + side]
@@ -120,6 +120,6 @@ def _only_a_region(
     """The edit on one side of a line. A patch counts as edited if about half of it is."""
     mask = np.zeros((_CROP, _CROP), bool)
     mask[: rng.integers(PATCH // 2, _CROP - PATCH // 2)] = True
-    mask = np.ascontiguousarray(np.rot90(mask, rng.integers(4)))
+    mask = np.ascontiguousarray(np.rot90(mask, int(rng.integers(4))))
     covered = cut(mask, corners, PATCH, PATCH).mean(axis=(1, 2), dtype=np.float32)
     return np.where(mask, edited, original), ((covered - 0.3) / 0.4).clip(0, 1)

@@ -5,7 +5,6 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageFilter
 
-from rdfs.imaging.images import Pixels
 from rdfs.imaging.manipulations import MANIPULATIONS
 
 _OPENCV_FILTERS = (cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
@@ -16,15 +15,15 @@ def log_uniform(low: float, high: float, rng: Generator) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def to_levels(values: np.ndarray) -> Pixels:
+def to_levels(values: np.ndarray) -> np.ndarray:
     return np.rint(values).clip(0, 255).astype(np.uint8)
 
 
-def median(image: Pixels, rng: Generator) -> Pixels:
+def median(image: np.ndarray, rng: Generator) -> np.ndarray:
     return cv2.medianBlur(image, int(rng.choice((3, 5, 7, 9), p=(0.36, 0.44, 0.17, 0.03))))
 
 
-def blur(image: Pixels, rng: Generator) -> Pixels:
+def blur(image: np.ndarray, rng: Generator) -> np.ndarray:
     sigma = (1.0, log_uniform(0.85, 1.6, rng), log_uniform(1, 4, rng))[rng.integers(3)]
     way = rng.random()
     if way < 0.25:
@@ -35,12 +34,12 @@ def blur(image: Pixels, rng: Generator) -> Pixels:
     return cv2.GaussianBlur(image, (window, window), sigma)
 
 
-def awgn(image: Pixels, rng: Generator) -> Pixels:
+def awgn(image: np.ndarray, rng: Generator) -> np.ndarray:
     sigma = (2.0, log_uniform(1, 3, rng), log_uniform(2, 12, rng))[rng.integers(3)]
     return MANIPULATIONS["awgn"].apply(image, sigma, rng)
 
 
-def clahe(image: Pixels, rng: Generator) -> Pixels:
+def clahe(image: np.ndarray, rng: Generator) -> np.ndarray:
     """The image is a small crop, so it gets as few tiles as it would have in its photo."""
     tiles = int(rng.choice((1, 2, 3, 4), p=(0.3, 0.35, 0.15, 0.2)))
     equalise = cv2.createCLAHE(log_uniform(1.8, 7, rng), (tiles, tiles)).apply
@@ -55,7 +54,7 @@ def clahe(image: Pixels, rng: Generator) -> Pixels:
     return cv2.cvtColor(planes, back)
 
 
-def resize(image: Pixels, rng: Generator) -> Pixels:
+def resize(image: np.ndarray, rng: Generator) -> np.ndarray:
     factor = (
         rng.uniform(0.75, 0.96),
         log_uniform(1.04, 2.2, rng),
@@ -66,7 +65,7 @@ def resize(image: Pixels, rng: Generator) -> Pixels:
     return scaled(image[:side, :side], factor, rng)[: len(image), : len(image)]
 
 
-def scaled(image: Pixels, factor: float, rng: Generator) -> Pixels:
+def scaled(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
     way = rng.integers(7 if factor < 1 else 6)
     if way < 3:
         size = round(image.shape[1] * factor), round(image.shape[0] * factor)
@@ -78,20 +77,20 @@ def scaled(image: Pixels, factor: float, rng: Generator) -> Pixels:
 EDITS = {"median": median, "blur": blur, "awgn": awgn, "clahe": clahe, "resize": resize}
 
 
-def sharpen(image: Pixels, rng: Generator) -> Pixels:
+def sharpen(image: np.ndarray, rng: Generator) -> np.ndarray:
     amount = log_uniform(0.3, 2, rng)
     soft = cv2.GaussianBlur(image, (0, 0), log_uniform(0.6, 2.5, rng))
     return cv2.addWeighted(image, 1 + amount, soft, -amount, 0)
 
 
-def denoise(image: Pixels, rng: Generator) -> Pixels:
+def denoise(image: np.ndarray, rng: Generator) -> np.ndarray:
     """Smooths what is faint and keeps the edges, as a phone does."""
     if rng.random() < 0.5:
         return cv2.bilateralFilter(image, int(rng.choice((5, 7))), log_uniform(4, 25, rng), 2)
     return MANIPULATIONS["denoise"].apply(image, log_uniform(2, 10, rng), rng)
 
 
-def tone(image: Pixels, rng: Generator) -> Pixels:
+def tone(image: np.ndarray, rng: Generator) -> np.ndarray:
     """One curve for the whole photo: gamma, contrast and brightness."""
     curve = np.linspace(0, 1, 256) ** log_uniform(0.7, 1.4, rng)
     curve = (curve - 0.5) * log_uniform(0.75, 1.35, rng) + rng.uniform(0.43, 0.57)
@@ -101,9 +100,9 @@ def tone(image: Pixels, rng: Generator) -> Pixels:
 HARMLESS = (sharpen, sharpen, denoise, tone)
 
 
-def photographed(scene: Pixels, rng: Generator) -> Pixels:
+def photographed(scene: np.ndarray, rng: Generator) -> np.ndarray:
     """A sharp scene through another lens, sensor and processor, before any compression."""
-    light = scene.astype(np.float32)
+    light: np.ndarray = scene.astype(np.float32)
     if rng.random() < 0.55:  # Out of focus: a point becomes a disc.
         radius = log_uniform(0.8, 9, rng)
         places = np.arange(-np.ceil(radius), np.ceil(radius) + 1)

@@ -1,6 +1,7 @@
 """Measure pretrained detectors on their test images, and write the model card.
 
-    python scripts/checkpoints/measure_checkpoints.py FOLDER --ucid DIR --camera DIR --casia DIR
+    python scripts/checkpoints/measure_checkpoints.py FOLDER \\
+        --ucid DIR --camera DIR --more-cameras DIR --casia DIR
 
 FOLDER holds the checkpoints. It gets cards.json and signatures.json, and the table in its README.md
 is replaced.
@@ -13,7 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from checkpoint_recipes import RECIPES, SOURCES
+from checkpoint_recipes import ALL_SOURCES, INSPECTORS, RECIPES, CheckpointRecipe
+from photo_sources import TERMS, add_source_options, source_folders
 
 import rdfs
 from rdfs.imaging.finding import find_images
@@ -28,10 +30,9 @@ OTHER_STRENGTH = {
     "awgn": "awgn:0.5",
 }
 KNOWN_FAULTS = {
-    "resize": "on other cameras it is reliable only in catching enlargement",
-    "awgn": "it can take grain for added noise",
+    **dict.fromkeys(INSPECTORS, "for photos from any camera; an invisible attack fools it"),
     **dict.fromkeys(
-        ("median-hardened", "clahe-hardened"), "an attack at 50 dB still hides many patches"
+        ("median-hardened", "clahe-hardened"), "an attack at 50 dB still hides some photos"
     ),
 }
 # The harder conditions use a sample of the test patches.
@@ -39,8 +40,12 @@ SAMPLE = 2400
 
 
 def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
-    recipe, detector = RECIPES[name], rdfs.load(folder / f"{name}.safetensors", device=None)
+    detector = rdfs.load(folder / f"{name}.safetensors", device=None)
+    once = dict.fromkeys(ALL_SOURCES, 1)
+    recipe = RECIPES.get(name) or CheckpointRecipe("inspectnet", detector.info.task or "", once, 0)
     other = OTHER_STRENGTH[re.split("[:-]", recipe.task)[0]]
+    if name == "inspect":
+        other = "median:3;blur:0.8;awgn:1;clahe:2;resize:0.8"
 
     def accuracy(**changes: Any) -> Rate:
         return rdfs.evaluate(detector, recipe.dataset(folders, test_only=True, **changes)).accuracy
@@ -52,15 +57,14 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
         "task": detector.info.task,
         "first": detector.info.first,
         "then": detector.info.then,
-        "data": ", ".join(SOURCES[source] for source in recipe.draws),
-        "recipe": f"{recipe.model}, {in_words(trained)}"
-        + (f", starting from {recipe.start}" if recipe.start else ""),
+        "data": ", ".join(dict.fromkeys(TERMS[source] for source in recipe.draws)),
+        "recipe": f"{recipe.model}, {in_words(trained)}",
         "accuracy": asdict(accuracy()),
         "after_jpeg_70": asdict(after_jpeg),
         "other_strength": {"task": other, **asdict(weaker)},
         "whole_image": asdict(rules),
         "limits": f"{after_jpeg.value:.1%} after JPEG 70; {weaker.value:.1%} on {other}; "
-        + KNOWN_FAULTS.get(name, "not tested on denoised phone photos"),
+        + KNOWN_FAULTS.get(name, "for experiments; not made for other cameras"),
     }
 
 
@@ -110,15 +114,15 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help="measure only these again")
-    for source in SOURCES:
-        parser.add_argument(f"--{source}", type=Path, metavar="DIR", required=True)
+    add_source_options(parser)
     options = parser.parse_args()
+    folders, names = source_folders(options), [*INSPECTORS, *RECIPES]
     path, readme = options.folder / "cards.json", options.folder / "README.md"
     cards = json.loads(path.read_text("utf-8")) if options.names else {}
-    cards |= {name: card(name, options.folder, vars(options)) for name in options.names or RECIPES}
-    cards = {name: cards[name] for name in RECIPES if name in cards}
+    cards |= {name: card(name, options.folder, folders) for name in options.names or names}
+    cards = {name: cards[name] for name in names if name in cards}
     path.write_text(json.dumps(cards, indent=1) + "\n", "utf-8")
-    write_signatures(options.folder, [vars(options)[source] for source in SOURCES])
+    write_signatures(options.folder, [*folders.values()])
     text = re.sub(
         r"\| name \| recipe .*(\n\|.*)*", lambda _: table(cards), readme.read_text("utf-8")
     )

@@ -49,6 +49,26 @@ def test_l2_attacks_come_close_to_a_linear_models_optimum(name, within_db, gap):
         assert -0.2 < 10 * np.log10(error.item() / least) < within_db
 
 
+@pytest.mark.parametrize("budget", [{"psnr": 40}, {"linf": 2}, {"psnr": 62}])
+def test_apgd_reaches_a_linear_models_greatest_margin(budget):
+    model, slopes = linear(500)
+    best = 2 * slopes.abs().sum()
+    if "psnr" in budget:
+        allowed = 256 * 255**2 / 10 ** (budget["psnr"] / 10)
+        best = next(gain for gain, error in greedy_knapsack(slopes) if error > allowed)
+    margin = create("apgd", steps=20, **budget)(model, GREY, 0).margin.item()
+    assert margin + 500 == pytest.approx(best, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["integer", "apgd"])
+def test_under_a_budget_a_sample_can_leave_once_it_has_the_margin(name):
+    early, late = (
+        create(name, psnr=35, steps=30, stop_early=stop)(linear(5)[0], GREY, 0)
+        for stop in (True, False)
+    )
+    assert early.success and early.queries < 5 < late.queries
+
+
 def test_equal_slopes_do_not_make_the_integer_attack_move_every_pixel():
     result = create("integer")(linear(4.95, uniform=True)[0], GREY, 0)
     assert (result.images != 128).sum() == 50

@@ -18,6 +18,7 @@ from rdfs.metrics.classification import threshold_for
 from rdfs.report.rows import only, where
 
 SMALL = {"quick": True, "patches": 12, "framed": 0, "steps": 5, "networks": 1, "probed": 0}
+SMALL |= {"level": "patch"}
 
 
 class Brightness(nn.Module):

@@ -22,7 +22,7 @@ from rdfs.study.settings import image_sets, read_study
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TINY_AUDIT = {"patches": 2, "framed": 0, "budgets": 50, "steps": 2, "keys": 2, "networks": 1}
-TINY_AUDIT |= {"probed": 0, "longer": 0}
+TINY_AUDIT |= {"probed": 0, "longer": 0, "photos": 1}
 
 
 def blocks(page, language):
@@ -91,7 +91,7 @@ def test_shell_examples_run(page, small_workplace, photos, run, monkeypatch):
 
     def study(file, *, images, changes, **_):
         assert planned(file, images, changes).specs
-        return {"clean": [], "data": []}
+        return {"findings": {}, "data": []}
 
     monkeypatch.setattr(rdfs, "run_study", study)
     monkeypatch.setattr("rdfs.auditing.surrogates._SUBSTITUTE_PATCHES", 64)
@@ -153,4 +153,4 @@ def test_the_demo_runs_the_whole_job(run, monkeypatch):
     )
     status, out, _ = run("demo", "--out", "demo")
     assert status == 0 and all(name in out for name in ("bsnet", "bcnet", "vgg", "trained-here"))
-    assert "RDFS, at 5% false alarms" in Path("demo/report.html").read_text("utf-8")
+    assert "RDFS at 5% false alarms" in Path("demo/report.html").read_text("utf-8")

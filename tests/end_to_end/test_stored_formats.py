@@ -43,8 +43,10 @@ def test_format_1_of_an_own_network_that_holds_nested_composites():
     assert rdfs.score(loaded, GRAVEL[:2]).tolist() == pytest.approx([-0.7513, -0.7318], abs=2e-4)
 
 
-def test_the_pretrained_detectors_score_as_they_did_in_format_1():
+def test_the_detectors_for_experiments_score_as_they_did_in_format_1():
     for name, scores in json.loads((STORED / "checkpoint-scores.json").read_bytes()).items():
+        if "-" not in name or "hardened" in name:  # These have newer weights.
+            continue
         assert rdfs.score(rdfs.load(name), GRAVEL[:2]).tolist() == pytest.approx(scores, abs=0.01)
 
 

@@ -45,19 +45,20 @@ def test_pristine_photos_from_other_cameras_pass(name):
         (COFFEE[:100, :200], "too small"),
         (np.full((300, 300), 90, np.uint8), "flat"),
         (np.tile(np.linspace(0, 255, 700).astype(np.uint8), (300, 1)), "flat"),
-        (np.where(COFFEE > 20, 255, COFFEE).astype(np.uint8), "saturated"),
+        (np.where(COFFEE > 8, 255, COFFEE).astype(np.uint8), "saturated"),
         (compress_jpeg(COFFEE, 20), "too compressed"),
     ],
 )
-def test_too_little_evidence_is_undecided_with_the_reason(median, image, reason):
-    detection = rdfs.detect(median, image)
+@pytest.mark.parametrize("name", ["median", "bsnet-median"])
+def test_too_little_evidence_is_undecided_with_the_reason(name, image, reason):
+    detection = rdfs.detect(median := rdfs.load(name), image)
     assert detection.verdict == "undecided" and reason in detection.reason
     assert rdfs.heatmap(median, image).shape == (*image.shape, 3)
 
 
-def test_flat_areas_do_not_vote(median):
+def test_flat_areas_do_not_vote(detector):
     framed = np.pad(COFFEE[:384, :576], 640, constant_values=128)
-    assert rdfs.detect(median, framed) == rdfs.detect(median, COFFEE)
+    assert rdfs.detect(detector, framed) == rdfs.detect(detector, COFFEE)
 
 
 def test_the_heat_map_shows_a_filtered_region(median):

@@ -37,6 +37,34 @@ def test_resize_clahe_and_jpeg():
     assert 0 < errors[0] < errors[1] < errors[2]
 
 
+@pytest.mark.parametrize("name", ["splice", "splice-free", "splice-random", "splice-free-random"])
+def test_each_block_gets_one_seam_of_its_kind(name):
+    # Every block has a level of its own, so a pixel tells where it came from.
+    photo = np.kron(np.arange(24, dtype=np.uint8).reshape(4, 6), np.ones((32, 32), np.uint8))
+    spliced = parse_operation(f"{name}:32").apply(photo, np.random.default_rng(0))
+    masks = (spliced != photo).reshape(4, 32, 6, 32).swapaxes(1, 2).reshape(24, 32, 32)
+    assert all(0.2 < mask.mean() < 0.8 for mask in masks)
+    is_straight = [
+        len(np.unique(m, axis=0)) == 1 or len(np.unique(m, axis=1).T) == 1 for m in masks
+    ]
+    assert {*is_straight} == {"free" not in name}
+    assert masks[:, :, -1].all() == ("random" not in name)
+
+
+def test_denoising_keeps_an_edge_and_sharpening_overshoots_it():
+    rng = np.random.default_rng(0)
+    edge = (
+        (np.where(np.arange(64) < 32, 60, 180) + rng.normal(0, 2, (64, 64)))
+        .round()
+        .astype(np.uint8)
+    )
+    smooth, sharp = (
+        parse_operation(task).apply(edge, rng).astype(float) for task in ("denoise:6", "sharpen")
+    )
+    assert smooth[:, :24].std() < 1 and (smooth[:, 32] - smooth[:, 31]).mean() > 115
+    assert sharp[:, 32].mean() > 200
+
+
 def test_ranges_choices_and_chains():
     sides = {len(apply("resize:0.5|resize:1.5..2", seed=seed)) for seed in range(30)}
     assert 100 in sides and len(sides) > 5

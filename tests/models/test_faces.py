@@ -1,8 +1,10 @@
 """The illuminant detector, on synthetic composites whose lights are known."""
 
 import json
+import math
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import skimage.data
@@ -10,7 +12,8 @@ import synthetic_faces
 from helpers import save
 
 import rdfs
-from rdfs.imaging.faces.boxes import BoxList, find_faces
+from rdfs.imaging.faces.boxes import BoxList
+from rdfs.imaging.faces.finder import find_faces
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +40,15 @@ def test_the_map_finds_the_light_on_a_grey_scene(order):
     found = rdfs.models.illuminant_map(np.rint(scene).astype(np.uint8), order=order)
     for light, half in zip(lights, (found[:, :70], found[:, 130:]), strict=True):
         assert np.median(half, axis=(0, 1)) == pytest.approx(255 * light / light.sum(), abs=6)
+
+
+@pytest.mark.parametrize("tilt", [-32, -17, 0, 24])
+def test_a_small_tilted_face_is_found(tilt):
+    photo = np.pad(skimage.data.astronaut()[:300, 70:370], ((200, 200), (300, 100), (0, 0)), "edge")
+    face = (456, 320)
+    turned = cv2.warpAffine(photo, cv2.getRotationMatrix2D(face, tilt, 0.6), (700, 700))
+    centres = [(x + width / 2, y + height / 2) for x, y, width, height in find_faces(turned)]
+    assert sum(math.dist(centre, face) < 20 for centre in centres) == 1
 
 
 def test_masks_label_the_pairs(pairs):

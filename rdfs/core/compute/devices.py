@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from importlib.metadata import version
 from itertools import chain
+from typing import Any
 
+import cv2
 import torch
 from torch import Tensor, nn
 
@@ -67,8 +69,13 @@ def describe(device: torch.device) -> str:
     return f"{name} CPU, {torch.get_num_threads()} threads"
 
 
-def describe_run(device: torch.device) -> dict[str, str]:
-    return {"rdfs": version("rdfs"), "torch": str(torch.__version__), "device": describe(device)}
+def describe_run(device: torch.device) -> dict[str, Any]:
+    """The hardware, and the versions of what can change a result."""
+    libraries = ("numpy", "pillow", "scikit-learn", "scipy", "torchvision")
+    versions = {"python": platform.python_version(), "opencv": cv2.__version__}
+    versions |= {name: version(name) for name in libraries}
+    ours = {"rdfs": version("rdfs"), "torch": str(torch.__version__)}
+    return ours | {"device": describe(device), "versions": versions}
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

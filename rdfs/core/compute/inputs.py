@@ -49,6 +49,11 @@ def with_gradient_of(surrogate: Tensor, value: Tensor) -> Tensor:
     return value.detach() + (surrogate - surrogate.detach())
 
 
+def linearised(values: Tensor, inputs: Tensor, gradients: Tensor) -> Tensor:
+    """N values whose gradients at N inputs are known already, so that no graph need be kept."""
+    return with_gradient_of((inputs * gradients).flatten(1).sum(dim=1), values)
+
+
 def grey_of(images: Tensor) -> Tensor:
     """Float N×3×H×W as the grey that reading its file gives, with a gradient."""
     if images.shape[1] == 1:

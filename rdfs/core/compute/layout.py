@@ -1,6 +1,7 @@
 """The memory layout of a network's feature maps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -45,3 +46,21 @@ def in_any_layout(model: nn.Module, work: Callable[[], T]) -> T:
     result = work()
     going_on_without("channels-last", cause)
     return result
+
+
+@contextmanager
+def borrowed_layout(layers: Iterable[nn.Conv2d], layout: torch.memory_format) -> Iterator[None]:
+    """These layers compute with copies of their filters in that layout, and get their own back."""
+    own = [
+        (weight, weight.data)
+        for layer in layers
+        for weight in layer.parameters()
+        if weight.ndim == 4
+    ]
+    try:
+        for weight, data in own:
+            weight.data = data.contiguous(memory_format=layout)
+        yield
+    finally:
+        for weight, data in own:
+            weight.data = data

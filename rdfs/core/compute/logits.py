@@ -26,6 +26,10 @@ class LogitModel(nn.Module):
         """Its logits as N scores. Above zero is manipulated."""
         return scores_of(logits)
 
+    def enough_to_try(self, images: Tensor) -> Tensor:
+        """As much of these images as it takes to find out how the model behaves."""
+        return images
+
 
 class Adapter(LogitModel):
     """Any classifier as a `LogitModel`."""

@@ -5,11 +5,12 @@ newer, and a convolution flag that was once set no longer follows the flag above
 is changed in the way that it can be changed back.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch import nn
 
 _cudnn: Any = torch.backends.cudnn
 _matmul: Any = torch.backends.cuda.matmul
@@ -86,3 +87,30 @@ def _set_precision(undo: ExitStack, flags: Any, above: Any) -> None:
 def _set(undo: ExitStack, flags: Any, name: str, value: object) -> None:
     undo.callback(setattr, flags, name, getattr(flags, name))
     setattr(flags, name, value)
+
+
+@contextmanager
+def float32_until_first_layer(
+    model: nn.Module, entrances: Iterable[nn.Module], device: torch.device
+) -> Iterator[None]:
+    """Pauses autocast from each entrance to the end of a layer, as 16 bits blur grey levels."""
+    paused = False
+
+    def pause(*_: object) -> None:
+        nonlocal paused
+        paused = paused or torch.is_autocast_enabled(device.type)
+        torch.set_autocast_enabled(device.type, False)
+
+    def resume(*_: object) -> None:
+        nonlocal paused
+        if paused:
+            torch.set_autocast_enabled(device.type, True)
+        paused = False
+
+    with ExitStack() as hooks:
+        for entrance in entrances:
+            hooks.enter_context(entrance.register_forward_pre_hook(pause))
+        for layer in model.modules():
+            if list(layer.parameters(recurse=False)):
+                hooks.enter_context(layer.register_forward_hook(resume))
+        yield

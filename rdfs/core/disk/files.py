@@ -115,18 +115,16 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(plain, indent=indent)
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, megabytes: int = MAX_TEXT_MEGABYTES) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_TEXT_MEGABYTES * 10**6 + 1)
+            text = file.read(megabytes * 10**6 + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, or CSV UTF-8") from None
-    if len(text) > MAX_TEXT_MEGABYTES * 10**6:
-        raise InputError(
-            f"cannot read {path}: it is larger than the limit of {MAX_TEXT_MEGABYTES} MB"
-        )
+    if len(text) > megabytes * 10**6:
+        raise InputError(f"cannot read {path}: it is larger than the limit of {megabytes} MB")
     return text
 
 

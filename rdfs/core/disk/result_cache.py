@@ -12,7 +12,7 @@ from rdfs.core.errors import InputError
 from rdfs.core.progress import log
 
 # Raise this when a change to rdfs alters what a step computes.
-_REVISION = 5
+_REVISION = 6
 
 
 @dataclass

@@ -9,17 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-import cv2
-
 from rdfs.core.disk.files import PathLike, read_text
 from rdfs.core.disk.tables import csv_rows
 from rdfs.core.errors import InputError, UsageError, first_line, require
 from rdfs.core.progress import log
 from rdfs.imaging.finding import as_typed
-from rdfs.imaging.images import Pixels, to_grey
-
-# The detector looks at a photo of at most this many pixels a side.
-_SEARCHED_SIDE = 1024
+from rdfs.imaging.images import Pixels
 
 MAX_FACES = 64
 _COLUMNS = ("image", "x", "y", "width", "height")
@@ -130,20 +125,3 @@ def _csv_rows(text: str) -> dict[str, Mapping[str, Any]]:
             f"{place}: {cell} may be thousands or a fraction; write plain whole numbers"
         )
     return rows
-
-
-def find_faces(photo: Pixels) -> list[Box]:
-    """Frontal faces, by scikit-image's LBP cascade. It misses many, and makes some up."""
-    from skimage.data import lbp_frontal_face_cascade_filename
-    from skimage.feature import Cascade
-
-    scale = min(1, _SEARCHED_SIDE / max(photo.shape))
-    grey = cv2.resize(to_grey(photo), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    smallest, largest = max(24, min(grey.shape) // 10), min(grey.shape)
-    if largest < smallest:
-        return []
-    found = Cascade(lbp_frontal_face_cascade_filename()).detect_multi_scale(
-        grey, 1.2, 1, (smallest, smallest), (largest, largest), min_neighbor_number=6
-    )
-    boxes = (Box.of([face[key] / scale for key in ("c", "r", "width", "height")]) for face in found)
-    return sorted(boxes)[:MAX_FACES]

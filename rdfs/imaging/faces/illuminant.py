@@ -9,7 +9,8 @@ import numpy as np
 
 from rdfs.core.errors import require
 from rdfs.core.settings import PositiveFloat, checked
-from rdfs.imaging.faces.boxes import MAX_FACES, Box, find_faces
+from rdfs.imaging.faces.boxes import MAX_FACES, Box
+from rdfs.imaging.faces.finder import find_faces
 from rdfs.imaging.images import Pixels
 
 # The side of a face in a pair.

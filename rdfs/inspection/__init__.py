@@ -1,0 +1,1 @@
+"""What was done to a photo, and where: `rdfs inspect`."""
