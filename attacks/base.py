@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, ClassVar
@@ -202,12 +202,17 @@ class Attack(Settings, ABC):
         # One sample that yields NaN merely fails. If all do, a rate of 0% would mislead.
         if not len(rows) and len(before) > 1 and before.isnan().all():
             require_numbers(before)
+        # The transformations work on grey levels, which 16 bits would blur.
+        is_exact = bool(self.exact or self.survive or self.diversity or self.translation)
         for _ in range(_TRIES):
+            was_rough = False
             if len(rows):
-                goals = None if targets is None else targets[rows]
-                with self._for_search(victim, originals[rows], sides[rows], needed[rows]) as fast:
+                aim = originals[rows], sides[rows], needed[rows]
+                faster = sped_up(victim, *aim, has_budget=bool(budget))
+                with nullcontext(victim) if is_exact else faster as fast:
+                    goals, was_rough = None if targets is None else targets[rows], fast.half
                     problem = Problem(
-                        fast, originals[rows], labels[rows], goals, needed[rows], budget
+                        fast, aim[0], labels[rows], goals, aim[2] + fast.doubt, budget
                     )
                     self.search(problem)
                 rounded[rows] = problem.best.round().clamp_(0, 255)
@@ -215,13 +220,14 @@ class Attack(Settings, ABC):
             # The verdict trusts nothing that the search said.
             margins = _sure_margins(victim, rounded, sides)
             success = attacked & (margins - self.margin > slack / 2)
-            if budget or not judge.is_random:
+            if budget or not (judge.is_random or was_rough):
                 break
             rows = (attacked & ~success & has_direction(rounded - originals)).nonzero()[:, 0]
             if not len(rows):
                 break
-            needed += (needed - self.margin) / 2 + (self.margin - margins)
-
+            if judge.is_random:
+                needed += (needed - self.margin) / 2 + (self.margin - margins)
+            is_exact |= was_rough  # These seemed to succeed only in 16 bits.
         if self.survive:
             margins = _sure_margins(judge, rounded, sides)
         if not budget:
@@ -232,14 +238,6 @@ class Attack(Settings, ABC):
         survival = self._survival(judge, rounded, sides)
         quality = psnr(rounded, originals)
         return [rounded.byte(), success, misclassified, quality, margins, survival, queries]
-
-    def _for_search(
-        self, victim: Victim, images: Tensor, sides: Tensor, needed: Tensor
-    ) -> AbstractContextManager[Victim]:
-        # The transformations work on grey levels, which 16 bits would blur.
-        if self.exact or self.survive or self.diversity or self.translation:
-            return nullcontext(victim)
-        return sped_up(victim, images, sides, needed)
 
     def _survival(self, judge: Victim, rounded: Tensor, sides: Tensor) -> Tensor:
         if not self.survive:

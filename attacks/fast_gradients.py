@@ -18,12 +18,16 @@ from rdfs.core.compute.precision import float32_until_first_layer
 from rdfs.core.errors import is_out_of_memory
 
 _TRIED = 4
-# bfloat16 may move a margin by this share of the way that it has to go.
-_TOLERANCE = 0.03
+# A search in bfloat16 aims so many of its mean errors further, so that the verdict agrees.
+_ERRORS_OF_ROOM = 2.5
+# That room may be this share of the way to the margin. It costs distortion, but no budget.
+_ROOM_FOR_LEAST_DISTORTION, _ROOM_UNDER_A_BUDGET = 0.01, 0.1
 
 
 @contextmanager
-def sped_up(victim: Victim, images: Tensor, sides: Tensor, needed: Tensor) -> Iterator[Victim]:
+def sped_up(
+    victim: Victim, images: Tensor, sides: Tensor, needed: Tensor, *, has_budget: bool
+) -> Iterator[Victim]:
     """The victim in channels-last and bfloat16, as far as they work. Its model is put back."""
     device, layers = images.device, [*victim.model.modules()]
     convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
@@ -41,7 +45,8 @@ def sped_up(victim: Victim, images: Tensor, sides: Tensor, needed: Tensor) -> It
                     changes.enter_context(layout.pop_all())
         if can_halve:
             changes.enter_context(float32_until_first_layer(victim.model, first, device))
-            victim = _halved_if_close(victim, sample, sides[:_TRIED], needed[:_TRIED])
+            room = _ROOM_UNDER_A_BUDGET if has_budget else _ROOM_FOR_LEAST_DISTORTION
+            victim = _halved_if_close(victim, sample, sides[:_TRIED], needed[:_TRIED], room)
         yield victim
 
 
@@ -53,14 +58,16 @@ def _try_layout(
     victim.margins(sample[:2], sides[: len(sample[:2])])
 
 
-def _halved_if_close(victim: Victim, sample: Tensor, sides: Tensor, needed: Tensor) -> Victim:
+def _halved_if_close(
+    victim: Victim, sample: Tensor, sides: Tensor, needed: Tensor, room: float
+) -> Victim:
     rough, trial = [], replace(victim, half=True, smallest_halved=0)
     if not _works(lambda: rough.append(trial.gradient(sample, sides)[0])):
         return victim
     exact = victim.margins(sample, sides)
-    error, way = (rough[0] - exact).abs().mean(), (needed - exact).abs().mean()
-    is_close, mean_error = torch.stack([error <= _TOLERANCE * way, error]).tolist()
-    return replace(victim, half=True, doubt=3 * mean_error) if is_close else victim
+    error, way = torch.stack([rough[0] - exact, needed - exact]).abs().mean(dim=1).tolist()
+    doubt = _ERRORS_OF_ROOM * error
+    return replace(victim, half=True, doubt=doubt) if doubt <= room * way else victim
 
 
 def _works(trial: Callable[[], object]) -> bool:

@@ -126,19 +126,7 @@ class Samples:
 
     def gradient(self, images: Tensor) -> tuple[Tensor, Tensor]:
         self._count_queries()
-        victim = self.problem.victim
-        margins, gradients = victim.gradient(images, self.sides)
-        if victim.is_rough(images) and len(rows := self._in_doubt(images, margins)):
-            margins[rows] = victim.margins(images[rows], self.sides[rows])
-        return margins, gradients
-
-    def _in_doubt(self, images: Tensor, margins: Tensor) -> Tensor:
-        """Those whose rough margin could decide what is kept, so that it must be exact."""
-        past, doubt = margins - self.needed, self.problem.victim.doubt
-        if self.problem.budget:
-            return (past.abs() < doubt).nonzero()[:, 0]
-        is_better = squared_error(images, self.originals) < self.cost
-        return ((past > -doubt / 3) & is_better).nonzero()[:, 0]
+        return self.problem.victim.gradient(images, self.sides)
 
     def as_files(self, images: Tensor) -> Tensor:
         images = images.clamp(0, 255)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -82,7 +82,7 @@ class DetectorInfo(Settings):
         architecture, settings: the name of its kind in the registry, and that kind's own settings.
         input, output: what it takes and gives.
         input_scale: under 1, each input is shrunk by this factor and enlarged again.
-        pooling: how a photo's patches are weighed: alike, or as hardening on bags did.
+        texture_power: after hardening on bags, the power of its contrast by which a patch weighs.
         operations: in a detector for any photo, the operation behind each class but the pristine
             one, with its bounds. Those without JPEG come first, and then falling qualities.
         task, first, then: the processing of the images that it was fitted on.
@@ -97,7 +97,7 @@ class DetectorInfo(Settings):
     input_scale: Annotated[float, Field(ge=0.25, le=1)] = 1.0
     protection: Protection | None = None
     photo_thresholds: PhotoThresholds = field(default_factory=PhotoThresholds)
-    pooling: Literal["mean", "texture"] = "mean"
+    texture_power: Annotated[float, Field(ge=0, le=4)] | None = None
     operations: dict[str, Annotated[tuple[Bounds, ...], Field(min_length=1)]] = field(
         default_factory=dict
     )

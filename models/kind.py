@@ -120,7 +120,7 @@ class Kind(ABC):
             return MaskDetector
         if info.input.size:
             return ResizingDetector
-        return WeightedDetector if info.pooling == "texture" else self.photo_detector
+        return self.photo_detector if info.texture_power is None else WeightedDetector
 
     def learner(self, info: DetectorInfo, changes: Mapping[str, Any]) -> Learner | None:
         """What fits its keyed heads; `None` for small dense networks."""

@@ -16,7 +16,8 @@ _FREE_STEPS, _TRUST_REGION = 5, 0.3
 # The first budget is a little over what the gradient promises, and 60 dB at most.
 _FIRST_OVERSHOOT, _FIRST_ERROR_A_VALUE = 1.3, 1 / 16
 # An unsolved sample's budget grows by at least this share, so it cannot creep up on the margin.
-_MIN_GROWTH = 0.02
+_MIN_GROWTH, _GROWTH_IN_A_HURRY = 0.02, 0.5
+_HURRY_FROM_VALUES = 4_000_000
 _MIN_TURN = 0.02
 # After this many steps on a plateau, wide turns begin again, and throw the direction off it.
 _RESTART_AFTER = 30
@@ -46,16 +47,21 @@ class Integer(Attack):
         steps: the most gradients for one sample.
         patience: a solved sample leaves after this many steps without progress. One whose
             gradients disagree, or that has a budget, may wait for up to `longest_wait`.
+        hurry: grow the squared error by half in every step, and take the first success. That is the
+            default for images of over 4 million values, where a step takes seconds.
     """
 
     steps: PositiveInt = 500
     patience: PositiveInt = 2
     longest_wait: PositiveInt = 25
+    hurry: bool | None = None
 
     suits_photos: ClassVar[bool] = True
 
     def search(self, problem: Problem) -> None:
         zeros = torch.zeros_like(problem.needed)
+        is_large = problem.originals[0].numel() > _HURRY_FROM_VALUES
+        hurry = not problem.budget and (is_large if self.hurry is None else self.hurry)
         active = Active(
             samples=problem[problem.rows],
             rounded=problem.originals,
@@ -71,6 +77,8 @@ class Integer(Attack):
             margins, gradients = active.samples.gradient(active.rounded)
             active.samples.record(active.rounded, margins)
             cost = active.samples.cost
+            if hurry and (cost < torch.inf).all():
+                break
             pull = unit(gradients)
             free = _turn(active, pull)
             peak = peak_of(free)
@@ -79,7 +87,10 @@ class Integer(Attack):
                 patience: Tensor | int = max(self.longest_wait, self.patience)
             else:
                 _follow_slope(active, gradients, pull, step)
+                least = active.error_budget * (1 + _GROWTH_IN_A_HURRY)
                 _correct_budget(active, margins, free, solved=cost < torch.inf, step=step)
+                if hurry:
+                    active.error_budget = active.error_budget.maximum(least * (cost == torch.inf))
                 changes = along(free, peak, active.error_budget, 255)
                 patience = _PATIENCE_PER_COSINE_DISTANCE * active.cosine_distance
                 patience = patience.clamp_(self.patience, max(self.longest_wait, self.patience))

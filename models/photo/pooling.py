@@ -7,16 +7,26 @@ from torch.nn import functional
 from rdfs.core.compute.logits import LogitModel, adapted, two_classes
 from rdfs.models.photo.heatmap import MAX_VOTE
 
+# With more, a few sharp edges would decide alone.
+_HIGHEST_POWER = 1.5
 
-def texture_weights(patches: Tensor) -> Tensor:
-    """A weight for each of float N×C×H×W patches: its contrast to the power 1.5.
 
-    The squared error that it takes to turn a patch's vote grows about as fast, so an attacker
-    finds no cheap patches. Means of 2×2 pixels keep faint noise from buying a flat patch a say.
-    """
+def contrast_of(patches: Tensor) -> Tensor:
+    """For float N×C×H×W patches. Means of 2×2 pixels keep faint noise from counting as texture."""
     coarse = functional.avg_pool2d(255 * patches.float(), 2)
     steps = [coarse.diff(dim=axis).abs().mean(dim=(1, 2, 3)) for axis in (2, 3)]
-    return (steps[0] + steps[1] + 1) ** 1.5
+    return steps[0] + steps[1] + 1
+
+
+def texture_power(pristine: Tensor, manipulated: Tensor) -> float:
+    """The power of its contrast by which a patch should weigh, from float twins.
+
+    An attacker finds no cheap patches if each weighs as much as it costs to undo its edit. A median
+    filter changes texture most, and CLAHE changes smooth areas as much.
+    """
+    cost = (255 * (manipulated - pristine)).square().mean(dim=(1, 2, 3)).add(0.1).log()
+    (spread, together), _ = torch.stack([contrast_of(pristine).log(), cost]).cov()
+    return round(float((together / spread).nan_to_num().clamp(0, _HIGHEST_POWER)), 1)
 
 
 def bounded(votes: Tensor) -> Tensor:
@@ -34,19 +44,19 @@ class BagModel(LogitModel):
     A bag's patches lie one under another, as one tall image, so an attack has one budget for all.
     """
 
-    def __init__(self, detector: nn.Module) -> None:
+    def __init__(self, detector: nn.Module, power: float) -> None:
         super().__init__()
-        self.detector = adapted(detector)
+        self.detector, self.power = adapted(detector), power
 
     def forward(self, bags: Tensor) -> Tensor:
         patches = patches_of(bags)
         votes = self.detector.suspicion_in(self.detector(patches))
-        return two_classes(pooled(votes, patches, len(bags)))
+        return two_classes(pooled(votes, patches, len(bags), self.power))
 
 
-def pooled(votes: Tensor, patches: Tensor, bags: int) -> Tensor:
+def pooled(votes: Tensor, patches: Tensor, bags: int, power: float) -> Tensor:
     """The score of each of so many bags, from the votes of their patches in order."""
-    return weighted_mean(votes.view(bags, -1), texture_weights(patches).view(bags, -1))
+    return weighted_mean(votes.view(bags, -1), contrast_of(patches).view(bags, -1) ** power)
 
 
 def as_bags(patches: Tensor, size: int) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 from rdfs.core.classes import MANIPULATED
 from rdfs.imaging.image_list import Images
 from rdfs.imaging.images import Pixels
-from rdfs.models.photo.pooling import texture_weights, weighted_mean
+from rdfs.models.photo.pooling import contrast_of, weighted_mean
 from rdfs.models.photo.tiled import TiledDetector, has_evidence
 
 
@@ -22,7 +22,7 @@ class WeightedDetector(TiledDetector):
         return torch.ones(len(images), dtype=torch.bool)
 
     def weights(self, patches: Tensor) -> Tensor:
-        return texture_weights(patches)
+        return contrast_of(patches) ** (self.detector.info.texture_power or 0)
 
     def pool(self, votes: Tensor, weights: Tensor) -> Tensor:
         return weighted_mean(votes, weights)

@@ -103,11 +103,11 @@ def _attack_directly(
 
 
 def until_fooled(model: nn.Module, images: Tensor, label: int, psnr: float, steps: int) -> Tensor:
-    """The best files of `integer`, and of APGD on those images that withstand it."""
-    shared: dict[str, Any] = {"psnr": psnr, "steps": steps, "stop_early": True}
-    first = create("integer", patience=steps, **shared)(model, images, label)
+    """The best files of `integer`, and of half as many steps of APGD on its survivors."""
+    shared: dict[str, Any] = {"psnr": psnr, "stop_early": True}
+    first = create("integer", steps=steps, patience=steps, **shared)(model, images, label)
     files, left = first.images, (~first.success & ~first.misclassified).nonzero()[:, 0]
-    second = create("apgd", **shared)(model, images[left], label)
+    second = create("apgd", steps=max(1, steps // 2), **shared)(model, images[left], label)
     better = second.margin > first.margin[left]
     files[left[better]] = second.images[better]
     return files

@@ -153,7 +153,7 @@ def _measure(
     about = {
         "task": GIVEN if task == "none" else task,
         "images": data.name,
-        "unit": "patches" if data.patch_size else "images",
+        "unit": data.unit,
         "keyed": audited.info.has_secret,
         "seed": surrogates.seed,
         **asdict(settings),

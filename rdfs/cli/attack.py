@@ -118,7 +118,7 @@ def transfer(
     if result.survival.count:
         rates[f"source after {chosen.survive}"] = result.survival
     rows = [(label, rate, rate.count, rate.images) for label, rate in rates.items()]
-    text = table([("detector", "fooled [95% interval]", "patches", "images"), *rows])
+    text = table([("detector", "fooled [95% interval]", data.unit, "scenes"), *rows])
     show(asdict(result), f"{text}\nmedian PSNR {result.median_psnr:.1f} dB", json)
     return int(bool(data.skipped.unreadable))
 

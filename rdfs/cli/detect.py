@@ -94,7 +94,7 @@ def evaluate(
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> int:
-    """Measure accuracy on patches. Images that the detector was fitted on are left out."""
+    """Measure accuracy. Images that the detector was fitted on are left out."""
     from rdfs.data.datasets import TEST_ONLY, dataset_like
 
     tested = load_detectors([detector], model, device)[detector]

@@ -56,6 +56,11 @@ class Dataset:
         return self.input.patch_size
 
     @property
+    def unit(self) -> str:
+        """What its samples are called."""
+        return "patches" if self.patch_size else "images"
+
+    @property
     def classes(self) -> tuple[str, ...]:
         """The names that the labels stand for."""
         return self.output.classes

@@ -12,6 +12,7 @@ from rdfs.data.patches import Batch
 from rdfs.data.pool import each_image, sample_twins
 
 _VALUES_AT_ONCE = 2048 * 64 * 64
+_ENOUGH_OF_FEW_PHOTOS = 6000
 _CROP_SIDES = (64, 64, 128, 256)
 
 
@@ -28,7 +29,9 @@ def training_batches(
         if pool.are_images and (1 + augment) * len(pool) <= count:
             drawn = each_image(pool, augment=augment)
         else:
-            count = max(min(count, 16 * len(pool)), len(data.classes))
+            # More crops of the same few photos would only take time.
+            useful = min(16 * len(pool), max(_ENOUGH_OF_FEW_PHOTOS, 2 * len(pool)))
+            count = max(min(count, useful), len(data.classes))
             drawn = sample_twins(pool, count, rng, augment=augment).flatten(0, 1)
         return map(pool.cut, drawn.split(max(1, _VALUES_AT_ONCE // data.input.values))), len(drawn)
     images, per_class = data.train_images, max(2, count // (1 + crops) // 2)

@@ -1,6 +1,7 @@
 """Clean accuracy, on photos that the detector has never seen."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from torch import nn
 
@@ -34,7 +35,8 @@ def evaluate(detector: nn.Module, data: Dataset) -> Evaluation:
     patches = unseen_test_patches([detector], data)
     seen = data.test.photo_count() - patches.photo_count()
     logits = class_logits(detector, patches.images, data.output)
-    return summarise_logits(logits, patches.labels, patches.scenes, data.output, seen)
+    figures = summarise_logits(logits, patches.labels, patches.scenes, data.output, seen)
+    return replace(figures, unit=data.unit)
 
 
 def unseen_test_patches(

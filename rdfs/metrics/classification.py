@@ -21,6 +21,7 @@ class Evaluation:
         detection, false_alarms: the shares of manipulated and of pristine images that are flagged.
         seen_images: how many photos were left out, as the detector was fitted on them.
         classes, confusion: a row for each true class, which counts the answers for each class.
+        unit: what was counted: `patches` or whole `images`.
     """
 
     accuracy: Rate
@@ -30,6 +31,7 @@ class Evaluation:
     seen_images: int = 0
     classes: tuple[str, ...] = CLASS_NAMES
     confusion: list[list[int]] = field(default_factory=list)
+    unit: str = "patches"
 
     @property
     def better_than_chance(self) -> bool:
@@ -45,8 +47,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         text = (
-            f"balanced accuracy {self.accuracy} on {self.accuracy.count} patches of "
-            f"{self.accuracy.images} images"
+            f"balanced accuracy {self.accuracy} on {self.accuracy.count} {self.unit} of "
+            f"{self.accuracy.images} {'images' if self.unit == 'patches' else 'scenes'}"
         )
         if self.detection.count:
             text += f"; detection {self.detection}; false alarms {self.false_alarms}"

@@ -1,7 +1,7 @@
 """One detector in a study, with the slow steps that are done to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,7 @@ from rdfs.imaging.image_list import Images
 from rdfs.models import Detector
 from rdfs.models.detector import FeatureDetector, with_features
 from rdfs.models.heads import head_logits
-from rdfs.models.scoring import class_logits, features_of
+from rdfs.models.scoring import class_logits, feature_logits, features_of
 from rdfs.study.plan import Trial, study_head_recipe
 from rdfs.study.settings import Study
 from rdfs.training.features import CachedFeatures, cache_features
@@ -70,6 +70,7 @@ class DetectorRun:
     test: Patches
     study: Study
     cache: ResultCache
+    _before: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def split(self) -> FeatureDetector:
@@ -114,10 +115,28 @@ class DetectorRun:
         """N×classes, in the order of the data's classes."""
         classes = self.data.output
         path = self.cache.path("logits", self.identity, images, classes)
-        doing = f"scoring clean patches with {self.label}"
-        return self.cache.tensors(
-            path, doing, lambda: {"": class_logits(self.detector, images, classes)}
-        )[""]
+        doing = f"scoring the clean {self.data.unit} with {self.label}"
+        return self.cache.tensors(path, doing, lambda: {"": self._logits(images)})[""]
+
+    def _logits(self, images: Images) -> Tensor:
+        """Keyed heads need the features anyway, and those of whole images are slow."""
+        if not self.study.k:
+            return class_logits(self.detector, images, self.data.output)
+        is_test = images is self.test.images
+        features = self.test_features if is_test else self._features_of(images)
+        return feature_logits(self.split, features, self.data.output)
+
+    def _features_of(self, images: Images) -> Tensor:
+        if images is self.data.validation.images and "cached_features" in vars(self):
+            return self.cached_features.validation
+        return features_of(self.split, images)
+
+    def logits_before(self, attacked: "Attacked") -> Tensor:
+        """Those of a source's images before its attacks, which all its trials share."""
+        if attacked.source not in self._before:
+            images = attacked.patches.images
+            self._before[attacked.source] = class_logits(self.detector, images, self.data.output)
+        return self._before[attacked.source]
 
     def keyed(self, k: int) -> KeyedScores:
         count, seed = self.study.keys, self.study.seed

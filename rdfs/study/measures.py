@@ -111,9 +111,8 @@ def measure_transfer(
     )
     for target in targets:
         classes = target.data.output
-        before, after = (
-            class_logits(target.detector, x, classes) for x in (patches.images, result.images)
-        )
+        before = target.logits_before(attacked)
+        after = class_logits(target.detector, result.images, classes)
         pair = shared | {"target": target.label}
         fooled = fooled_rate(before, after, result.misclassified, patches, target.goal)
         results.tables["transfer"].append(pair | {"fooled": asdict(fooled)} | quality)

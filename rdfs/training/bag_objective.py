@@ -21,11 +21,11 @@ _PATCH_LOSS, _CLEAN_LOSS = 0.15, 0.5
 def bag_loss(detector: Detector, recipe: Recipe, strength: Tensor, twins: Tensor) -> Tensor:
     """The mean loss of uint8 bags×patches×2×C×P×P twins, at that share of the attack's radius."""
     assert recipe.attack_psnr
-    count, size = twins.shape[:2]
+    (count, size), power = twins.shape[:2], recipe.texture_power or 0
     pristine, clean = (as_bags(x / 255, size) for x in twins.flatten(0, 1).unbind(1))
     decibels = torch.empty_like(clean[:, :1, :1, :1]).uniform_(*_BUDGETS)
     epsilon = strength * l2_radius(recipe.attack_psnr, clean[0].numel()) * 10 ** (-decibels / 20)
-    attacked = pgd_l2(BagModel(detector), clean, epsilon, recipe.attack_steps)
+    attacked = pgd_l2(BagModel(detector, power), clean, epsilon, recipe.attack_steps)
     # If the change marked a class, a network would learn to spot this one attack.
     draw = torch.rand_like(decibels)
     pristine = torch.where(draw < _PROCESSED, _as_from_a_phone(pristine), pristine)
@@ -36,7 +36,7 @@ def bag_loss(detector: Detector, recipe: Recipe, strength: Tensor, twins: Tensor
     votes, unattacked = detector.suspicion(torch.cat([patches, twins[:, 0, 1] / 255])).split(
         [len(patches), count]
     )
-    photos = _loss(pooled(votes, patches, 2 * count), recipe.pristine_weight)
+    photos = _loss(pooled(votes, patches, 2 * count, power), recipe.pristine_weight)
     alone = _loss(votes, recipe.pristine_weight)
     alone = alone + _CLEAN_LOSS * functional.softplus(-unattacked).mean()
     return photos + _PATCH_LOSS * alone

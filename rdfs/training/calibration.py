@@ -45,7 +45,7 @@ def calibrate(judge: PhotoDetector, validation: Patches, scores: Tensor) -> Phot
     weights = torch.cat([judge.weights(x / 255) for x in _in_batches(validation.images)])
     clean = [judge.pool(scores[rows], weights[rows]).item() for rows in pristine]
     changed = [judge.pool(scores[rows], weights[rows]).item() for rows in manipulated]
-    if detector.info.pooling == "texture":
+    if detector.info.texture_power is not None:
         rules = _hardened_thresholds(clean)
     else:
         rules = _plain_thresholds(clean, changed, detector.kind.threshold_headroom)
@@ -135,10 +135,8 @@ def finish(
         )
     task = data.task.name
     # A new fit outdates the bounds of a detector for any photo. A new head keeps the pooling.
-    pooling = detector.info.pooling
-    if "bag" in recipe and not detector.info.protection:
-        pooling = "texture" if recipe["bag"] > 1 else "mean"
-    detector.info = replace(detector.info, operations={}, pooling=pooling)
+    power = detector.info.texture_power if detector.info.protection else recipe.get("texture_power")
+    detector.info = replace(detector.info, operations={}, texture_power=power)
     seen = [*data.hashes["train"], *data.hashes["validation"]]
     detector.info = replace(
         detector.info.having_seen(seen, (data.signatures[file] for file in seen)),

@@ -145,7 +145,7 @@ def _validate(
     """Accuracy and loss, under the attack and with the classes' weights that training has."""
     labels, logits = patches.labels, torch.zeros(len(patches), len(classes.classes))
     own = slice(ranks.rank, None, ranks.world_size)
-    victim = BagModel(victim) if recipe.bag > 1 else victim
+    victim = BagModel(victim, recipe.texture_power or 0) if recipe.bag > 1 else victim
     if len(images := patches.images[own]):
         if recipe.attack_psnr:
             # More steps than in training, so that weights that only mask their gradients lose.

@@ -62,6 +62,7 @@ class Recipe(Settings):
     With `attack_psnr`, the manipulated patches are attacked within that budget in every step, in
     `attack_steps` steps. A pristine patch counts `pristine_weight` times as much in the loss.
     With a `bag` above 1, so many patches of one photo share one budget and one pooled loss.
+    Each weighs as its contrast to the `texture_power`, which by default is found from the data.
     `feature_dropout` hides that share of the features from the head, so that small subsets suffice.
     """
 
@@ -80,6 +81,7 @@ class Recipe(Settings):
     attack_psnr: Decibels | None = None
     attack_steps: PositiveInt = 3
     bag: PositiveInt = 1
+    texture_power: Annotated[float, Field(ge=0, le=4)] | None = None
     pristine_weight: PositiveFloat = 1.0
     feature_dropout: Dropout = 0.0
 

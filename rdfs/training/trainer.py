@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -21,10 +22,12 @@ from rdfs.core.settings import FalseAlarmRate, NonNegativeInt, checked
 from rdfs.core.specs import InputSpec
 from rdfs.data import Dataset
 from rdfs.data.patches import Batch
+from rdfs.data.pool import sample_twins
 from rdfs.data.samples import training_batches
 from rdfs.models import PRESETS, Detector, create
 from rdfs.models.detector import FeatureDetector
 from rdfs.models.own import as_detector
+from rdfs.models.photo.pooling import texture_power
 from rdfs.training.calibration import finish
 from rdfs.training.epochs import fit
 from rdfs.training.features import cache_features
@@ -226,6 +229,21 @@ class _Trainer:
     def batches(self, count: int) -> Iterator[Batch]:
         return training_batches(self.data, count, self.seed, augment=False)[0]
 
+    def _with_bags(self, recipe: Recipe) -> Recipe:
+        """Bags that fit each rank's share of a batch, if there is a verdict on photos to harden."""
+        bag = min(recipe.bag, recipe.twins(2) // self.ranks.world_size)
+        if (
+            bag == 1
+            or not (recipe.attack_psnr and self.data.patch_size)
+            or self.against is not None
+        ):
+            return replace(recipe, bag=1, texture_power=None)
+        power = recipe.texture_power
+        if power is None:
+            crops = sample_twins(self.data.train, 2000, np.random.default_rng(self.seed))
+            power = texture_power(*(self.data.train.cut(crops).images / 255).unbind(1))
+        return replace(recipe, bag=bag, texture_power=power)
+
     def _agreed_start(self, detector: Detector) -> Recipe:
         """Rank 0's recipe. The other ranks take its starting weights too."""
         ranks, pool_patches = self.ranks, len(self.data.train)
@@ -237,9 +255,7 @@ class _Trainer:
             recipe.twins(len(self.data.classes)) >= ranks.world_size,
             f"{ranks.world_size} ranks share each batch, so batch_size must be at least {smallest}",
         )
-        has_bags = recipe.attack_psnr and self.data.patch_size and self.against is None
-        largest_bag = recipe.twins(2) // ranks.world_size if has_bags else 1
-        recipe = replace(recipe, bag=min(recipe.bag, largest_bag))
+        recipe = self._with_bags(recipe)
         if ranks.world_size > 1:
             weights = {name: tensor.cpu() for name, tensor in detector.state_dict().items()}
             detector.load_state_dict(ranks.run_on_rank_zero(lambda: weights))

@@ -25,6 +25,7 @@ import rdfs
 from rdfs.attacks import Attack, AttackResult, create
 from rdfs.attacks.training_attack import l2_radius
 from rdfs.cli import keep_freed_memory
+from rdfs.core.classes import PRISTINE
 from rdfs.core.compute.devices import describe
 from rdfs.core.disk.files import write_csv
 from rdfs.data.datasets import TEST_ONLY, dataset_like
@@ -64,15 +65,11 @@ class Case:
     labels: Tensor
 
 
-def patch_case(name: str, photos: Path, device: torch.device) -> Case:
+def patch_case(name: str, photos: Path, device: torch.device, count: int = BATCH + TUNED) -> Case:
     detector = rdfs.load(name, device=device)
     test = dataset_like(detector.info, photos, **TEST_ONLY | {"split": (85, 0, 15)}).test
-    answers = class_logits(detector, test.images, test_classes := detector.info.output).argmax(
-        dim=1
-    )
-    chosen = test.spread(
-        (answers == test.labels) & (test.labels != test_classes.pristine), BATCH + TUNED
-    )
+    answers = class_logits(detector, test.images, detector.info.output).argmax(dim=1)
+    chosen = test.spread((answers == test.labels) & (test.labels != PRISTINE), count)
     order = torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))
     return Case(detector, chosen.images[order].to(device), chosen.labels[order])
 

@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from generated_photos import generate
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 from timed_process import timed_rdfs
 
 import rdfs
 from rdfs.cli.catalogue import catalogue
 from rdfs.imaging.finding import find_images
+from rdfs.inspection.files import inspect_files
 from rdfs.study.demo import run_demo
 
 FEW = 40
@@ -60,16 +61,29 @@ def cases(scale: int) -> dict[str, Case]:
 
     def attack(detector: rdfs.Detector, path: Path) -> None:
         photos, search = [rdfs.read_image(path)], rdfs.attacks.create("integer")
-        (done,) = rdfs.attack_photos(detector, photos, search, direction="frame")
+        (done,) = rdfs.attack_photos(detector, photos, search)
         rdfs.write_png(f"out/{path.stem}.png", done.pixels)
 
     def bsnet() -> rdfs.Detector:
         return rdfs.load("bsnet-median")
 
+    def audit(**settings: Any) -> None:
+        rdfs.audit(bsnet(), data(), quick=True, out="out", **settings)
+
     return {
         "list": ("", "list", catalogue),
         "keygen": ("", "keygen --out out/key", lambda: rdfs.Key.generate().save("out/key")),
         "demo": ("", "demo --out out", lambda: run_demo("out")),
+        "inspect": (
+            "40 photos",
+            f"inspect {small}",
+            lambda: each_file(small, lambda _, path: rdfs.inspect(path)),
+        ),
+        "inspect, 12 MP": (
+            "2 photos",
+            f"inspect {large} --out out",
+            lambda: [*inspect_files([large], out=Path("out"), device=None, force=False)],
+        ),
         "detect": ("40 photos", f"detect median {small}", lambda: each_file(small, rdfs.detect)),
         "detect, 12 MP": (
             "2 photos",
@@ -83,7 +97,7 @@ def cases(scale: int) -> dict[str, Case]:
         ),
         "attack": (
             "2 photos",
-            f"attack median {few} --direction frame --out out",
+            f"attack median {few} --out out",
             lambda: each_file(few, attack),
         ),
         "evaluate": (
@@ -130,14 +144,21 @@ def cases(scale: int) -> dict[str, Case]:
         ),
         "audit": (
             "40 photos, 4 patches",
-            f"audit bsnet-median {small} --quick --patches {4 * scale} --set framed=0 --out out",
-            lambda: rdfs.audit(bsnet(), data(), quick=True, patches=4 * scale, framed=0, out="out"),
+            f"audit bsnet-median {small} --quick --patches {4 * scale} --set framed=0 "
+            "--level patch --out out",
+            lambda: audit(patches=4 * scale, framed=0, level="patch"),
+        ),
+        "audit of photos": (
+            "1 photo",
+            f"audit bsnet-median {small} --quick --level photo --set photos={scale} --out out",
+            lambda: audit(level="photo", photos=scale),
         ),
         "study": (
             "40 photos, 20 patches, 1 key",
             f"study study-{scale}.toml --images {small} --out out",
             lambda: rdfs.run_study(f"study-{scale}.toml", images=small, out="out"),
         ),
+        "report": ("", "report results.json --out out", lambda: rdfs.draw_report(".", out="out")),
         "theory": (
             "50 repeats",
             f"theory --repeats {50 * scale} --out out",
@@ -151,7 +172,9 @@ def prepare(photos: list[Path], scale: int) -> None:
         Path(folder).mkdir()
         for number, path in enumerate(photos[:count]):
             # Mirrored, or the pretrained detectors would know them and leave them out.
-            ImageOps.mirror(Image.open(path)).save(f"{folder}/{number}.png")
+            photo = ImageOps.mirror(Image.open(path))
+            photo = photo.filter(ImageFilter.MedianFilter(5)) if "few" in folder else photo
+            photo.save(f"{folder}/{number}.png")
     generate(Path(f"large-{scale}"), 2 * scale)
     study = STUDY.format(patches=20 * scale, scale=scale, cached=1000 * scale)
     Path(f"study-{scale}.toml").write_text(study)
@@ -174,6 +197,7 @@ def main(photos: Path, names: list[str]) -> None:
     timed_rdfs("keygen", "--out", "key")
     for scale in (1, 10):
         prepare(find_images(photos), scale)
+    shutil.copy(Path(__file__).parents[2] / "tests/stored/study-1.json", "results.json")
     small, large = cases(1), cases(10)
     print("| job | small input | command | Python | command, ×10 | Python, ×10 |")
     print("|---|---|---|---|---|---|")

@@ -109,7 +109,7 @@ RECIPES = {
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
     "median-hardened": HardenedRecipe("hardnet", "median", ALL_SOURCES, 1_100_000, width=24),
-    "clahe-hardened": HardenedRecipe("hardnet", "clahe", ALL_SOURCES, 600_000),
+    "clahe-hardened": HardenedRecipe("hardnet", "clahe", ALL_SOURCES, 800_000),
     "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
     "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

@@ -34,6 +34,7 @@ _FINE, _LEAST_PERIOD_IF_FINE = 94, 150.0
 _HEADROOM, _HEADROOM_IF_FINE, _REGION_HEADROOM = 0.35, 1.8, 0.8
 # Where the edited photos score far higher still, the bound rises by up to this much more.
 _SPARE = 1.2
+_HEADROOM_FOR_NOISE = 1.3
 # At most these shares of the strong edits, and of all edits, may be cleared.
 _STRONG_CLEARED, _ALL_CLEARED = 0.05, 0.2
 _SMOOTHING = ("median", "blur")
@@ -104,6 +105,7 @@ def _bounds(operation: str, quality: int | None, rows: Sequence[Scored]) -> Boun
     # Beside resizing or a median filter, blur is never named.
     excused = {operation, *(("resize", "median") if operation == "blur" else ())}
     others = [row for row in rows if row.trial.operation not in excused]
+    harmless = [row for row in others if not row.trial.operation and row.trial.name != "untouched"]
     edited = [row for row in rows if row.trial.operation == operation]
     strong = [row for row in edited if quality is None or row.trial.name not in _FAINT]
 
@@ -115,12 +117,20 @@ def _bounds(operation: str, quality: int | None, rows: Sequence[Scored]) -> Boun
 
     headroom = _HEADROOM_IF_FINE if quality == _FINE else _HEADROOM
     lowest = max(quantile(untouched, 0.99) + headroom, quantile(others, 0.98), 0.3)
+    if operation == "awgn" and quality:  # A sensor's grain is the likeliest false alarm.
+        lowest = max(lowest, quantile(untouched, 0.99) + _HEADROOM_FOR_NOISE)
+    if operation != "clahe":  # In a JPEG, no bound would part it from strong sharpening.
+        lowest = max(lowest, quantile(harmless, 0.98) + _HEADROOM / 2)
     # Faint noise is lost in a JPEG, so there it has no say in how high a finding may lie.
     plain = [row for row in strong if quality is None or row.trial.name != "noise 2"]
     found = np.clip(quantile(plain, 0.03) - 0.3, lowest, lowest + _SPARE)
     clear = min(found - 0.3, quantile(strong, _STRONG_CLEARED), quantile(edited, _ALL_CLEARED))
     region = max(
-        region_level(untouched, 0.995) + _REGION_HEADROOM, region_level(others, 0.985), found + 1, 2
+        region_level(untouched, 0.995) + _REGION_HEADROOM,
+        region_level(others, 0.985),
+        region_level(harmless, 0.96),
+        found + 1,
+        2,
     )
     # A coarse JPEG erases most faint noise.
     would_show = clear > quantile(untouched, 0.5) and (operation, quality) != (

@@ -1,6 +1,7 @@
 """How good the attacks' results are, against known optima and on a real detector."""
 
 import heapq
+from itertools import takewhile
 
 import cv2
 import numpy as np
@@ -52,10 +53,10 @@ def test_l2_attacks_come_close_to_a_linear_models_optimum(name, within_db, gap):
 @pytest.mark.parametrize("budget", [{"psnr": 40}, {"linf": 2}, {"psnr": 62}])
 def test_apgd_reaches_a_linear_models_greatest_margin(budget):
     model, slopes = linear(500)
-    best = 2 * slopes.abs().sum()
+    best = 2 * slopes.abs().sum().item()
     if "psnr" in budget:
         allowed = 256 * 255**2 / 10 ** (budget["psnr"] / 10)
-        best = next(gain for gain, error in greedy_knapsack(slopes) if error > allowed)
+        best = [*takewhile(lambda move: move[1] <= allowed, greedy_knapsack(slopes))][-1][0]
     margin = create("apgd", steps=20, **budget)(model, GREY, 0).margin.item()
     assert margin + 500 == pytest.approx(best, rel=0.02)
 

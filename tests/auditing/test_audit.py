@@ -81,7 +81,9 @@ def test_the_black_box_check_sees_through_a_false_gradient(levels):
     assert not only(results["checks"], check="the black-box attack fools no survivor")["passed"]
 
 
-def test_too_few_steps_are_found_out(levels):
+def test_too_few_steps_are_found_out(levels, monkeypatch):
+    # APGD would spend the whole budget in its first step.
+    monkeypatch.setitem(rdfs.attacks.ATTACKS, "apgd", rdfs.attacks.ATTACKS["integer"])
     settings = SMALL | {"steps": 2, "longer": 10, "budgets": 30}
     results = rdfs.audit(Brightness(), levels, sources=[Brightness(-1)], **settings)
     assert not only(results["checks"], check="10 times the steps gain little")["passed"]

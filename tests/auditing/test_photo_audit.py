@@ -13,6 +13,7 @@ from helpers import noise, save
 from torch import nn
 
 import rdfs
+from rdfs.auditing.photo_attackers import _out_of_the_vote
 from rdfs.models.info import PhotoThresholds
 
 QUICK = {"level": "photo", "quick": True, "steps": 8}
@@ -56,12 +57,16 @@ def test_not_flagged_and_cleared_need_the_budgets_that_they_should(tmp_path, dev
 
 def test_patches_are_pushed_out_of_the_vote(tmp_path):
     # A few specks make these patches vote. No gradient could move their brightness by 40 levels.
-    data = brighter(tmp_path, [np.uint8(140) + (noise(seed) < 12) for seed in range(2)])
+    photo = np.uint8(140) + (noise(0) < 12)
+    results = rdfs.audit(
+        judge(), brighter(tmp_path, [photo]), sources=[judge()], budgets=66, **QUICK
+    )
+    assert shares(results, "not_flagged") == [0, 1] and shares(results, "cleared") == [0, 0]
     # Removing all the specks would cost more, but one flat patch leaves too few votes.
-    results = rdfs.audit(judge(), data, sources=[judge()], budgets=66, **QUICK)
-    before, after = results["photos"]["curve"]
-    assert before["caught"]["value"] == 1 and after["lost_to"] == {"out of the vote": 2}
-    assert (after["not_flagged"]["value"], after["cleared"]["value"]) == (1, 0)
+    module, image = rdfs.PhotoDetector(judge()), torch.from_numpy(photo)[None, None]
+    (file,) = _out_of_the_vote(module, False, image, 66, 0)
+    assert "flat" in rdfs.detect(judge(), file[0, 0].numpy()).reason
+    assert cv2.PSNR(file[0, 0].numpy(), photo) >= 66
 
 
 def test_false_compression_forces_undecided_unless_the_detector_is_hardened(tmp_path):
@@ -71,7 +76,7 @@ def test_false_compression_forces_undecided_unless_the_detector_is_hardened(tmp_
         QUICK | {"budgets": 42, "sources": [judge()]},
     )
     assert shares(rdfs.audit(detector, data, **settings), "caught") == [1, 0]
-    detector.info = replace(detector.info, pooling="texture")
+    detector.info = replace(detector.info, texture_power=1.5)
     assert shares(rdfs.audit(detector, data, **settings), "caught") == [1, 1]
 
 
@@ -97,7 +102,7 @@ def test_only_the_hardened_verdict_withstands_an_invisible_attack(name, holds):
 
 def test_the_gradient_of_a_hardened_verdict_includes_that_of_its_weights():
     detector = judge()
-    detector.info = replace(detector.info, pooling="texture")
+    detector.info = replace(detector.info, texture_power=1.5)
     photo = torch.from_numpy(np.hstack([99 + noise(0) % 4, 100 + noise(1) % 16]))[None] / 255
     module, direction = (
         rdfs.PhotoDetector(detector),

@@ -2,8 +2,10 @@
 
 import doctest
 import inspect
+import re
 import sys
 
+import api_reference
 import pytest
 import skimage.data
 import torch
@@ -37,3 +39,21 @@ def test_the_example_gives_what_it_shows(name, photos, monkeypatch):
         inspect.getdoc(PUBLIC[name]), names, name, None, 0
     )
     assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_the_api_reference_is_up_to_date():
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page()
+
+
+def test_every_link_of_the_manual_leads_somewhere():
+    root = api_reference.PAGE.parents[1]
+    for page in [*root.glob("*.md"), *root.glob("docs/*.md"), root / "checkpoints/README.md"]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                slugs = [
+                    re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
+                ]
+                assert anchor in slugs, (page.name, file, anchor)

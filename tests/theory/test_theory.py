@@ -50,7 +50,7 @@ def test_independent_features_keep_k_of_n_and_no_angle():
 
 def test_the_command_draws_three_figures_and_replaces_nothing(run):
     status, out, _ = run("theory", "-n", 30, "--repeats", 5, "--out", "t", "--json")
-    assert status == 0 and len([*Path("t").glob("figure*.pdf")]) == 3
+    assert status == 0 and len([*Path("t").glob("figure*.pdf")]) == 2 * 3
     full = [row for row in json.loads(out)["errors"] if row["k"] == 30]
     assert all(row["error"] == pytest.approx(float(row["alpha"] > 0), abs=1e-4) for row in full)
     assert run("theory", "--out", "t")[0] == 2

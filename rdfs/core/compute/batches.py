@@ -12,7 +12,7 @@ from rdfs.core.progress import log
 
 T = TypeVar("T")
 
-_PATCH = 64 * 64
+_PATCH, _BACKBONE_INPUT, _FEWEST = 64 * 64, 3 * 224 * 224, 8
 _PATCHES_A_GIGABYTE, _MAX_ON_CUDA = 64, 512
 
 
@@ -22,7 +22,9 @@ def batch_size_for(device: torch.device, values_per_image: int) -> int:
     if device.type == "cuda":
         gigabytes = round(torch.cuda.get_device_properties(device).total_memory / 2**30)
         patches = min(_MAX_ON_CUDA, _PATCHES_A_GIGABYTE * gigabytes)
-    return max(1, patches * _PATCH // values_per_image)
+    # A backbone's last maps are so small that one image alone would leave the cores idle.
+    fewest = min(_FEWEST, _FEWEST * _BACKBONE_INPUT // values_per_image)
+    return max(1, fewest, patches * _PATCH // values_per_image)
 
 
 @dataclass
