@@ -222,12 +222,13 @@ class Attack(Settings, ABC):
             success = attacked & (margins - self.margin > slack / 2)
             if budget or not (judge.is_random or was_rough):
                 break
-            rows = (attacked & ~success & has_direction(rounded - originals)).nonzero()[:, 0]
+            again = attacked & ~success & (has_direction(rounded - originals) | was_rough)
+            rows = again.nonzero()[:, 0]
             if not len(rows):
                 break
             if judge.is_random:
                 needed += (needed - self.margin) / 2 + (self.margin - margins)
-            is_exact |= was_rough  # These seemed to succeed only in 16 bits.
+            is_exact |= was_rough  # Those that failed in 16 bits get their chance in 32.
         if self.survive:
             margins = _sure_margins(judge, rounded, sides)
         if not budget:

@@ -10,7 +10,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rdfs.attacks.victim import Victim
+from rdfs.attacks.budget import peak_of
+from rdfs.attacks.victim import Victim, margins_of
 from rdfs.core.compute.devices import fast_dtype
 from rdfs.core.compute.layout import borrowed_layout, fast_layout
 from rdfs.core.compute.logits import adapted, dtype_of
@@ -64,8 +65,11 @@ def _halved_if_close(
     rough, trial = [], replace(victim, half=True, smallest_halved=0)
     if not _works(lambda: rough.append(trial.gradient(sample, sides)[0])):
         return victim
-    exact = victim.margins(sample, sides)
-    error, way = torch.stack([rough[0] - exact, needed - exact]).abs().mean(dim=1).tolist()
+    logits = victim.logits(sample)
+    exact = margins_of(logits, sides)
+    # An error can be small by luck, but the logits themselves are rounded in any case.
+    errors = (rough[0] - exact).abs().maximum(peak_of(logits) * torch.finfo(torch.bfloat16).eps / 4)
+    error, way = torch.stack([errors, (needed - exact).abs()]).mean(dim=1).tolist()
     doubt = _ERRORS_OF_ROOM * error
     return replace(victim, half=True, doubt=doubt) if doubt <= room * way else victim
 

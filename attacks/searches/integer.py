@@ -18,13 +18,13 @@ _FIRST_OVERSHOOT, _FIRST_ERROR_A_VALUE = 1.3, 1 / 16
 # An unsolved sample's budget grows by at least this share, so it cannot creep up on the margin.
 _MIN_GROWTH, _GROWTH_IN_A_HURRY = 0.02, 0.5
 _HURRY_FROM_VALUES = 4_000_000
-_MIN_TURN = 0.02
+_MIN_TURN, _FIRST_TURN = 0.036, 1.8
 # After this many steps on a plateau, wide turns begin again, and throw the direction off it.
 _RESTART_AFTER = 30
 # A gain smaller than this share (0.09 dB of squared error) is no reason to go on.
 _MIN_PROGRESS = 0.02
-# Patience is 100 × the running mean of 1 − cos(gradient, direction).
-_PATIENCE_PER_COSINE_DISTANCE = 100
+# Patience is 70 × the running mean of 1 − cos(gradient, direction).
+_PATIENCE_PER_COSINE_DISTANCE = 70
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Integer(Attack):
     scaled and rounded. So the search keeps only a unit direction d and a budget B. With x the
     original, and m and g the margin and its gradient at the current file, step t is:
 
-        d ← unit(d + (0.02 + 1 / (t + 0.5)) · unit(g))
+        d ← unit(d + (0.036 + 1.8 / (t + 0.5)) · unit(g))
         B ← B + (needed − m) / p, within a trust region
         file ← x + round(s · d), at the largest s for which the squared error is at most B
 
@@ -105,7 +105,7 @@ class Integer(Attack):
 def _turn(active: Active, pull: Tensor) -> Tensor:
     """Turns the direction towards `pull`. Returns the part of it in which pixels can move."""
     # A plain mean of gradients that cancel is short, and the next would swing it round.
-    angle = active.turns.reciprocal().add_(_MIN_TURN)
+    angle = (_FIRST_TURN / active.turns).add_(_MIN_TURN)
     active.turns = active.turns + 1
     direction = active.direction.addcmul(per_image(angle), pull)
     active.direction = direction.div_(length_of(direction).clamp_(min=1e-30))

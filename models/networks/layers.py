@@ -53,7 +53,9 @@ class PixelConv(nn.Conv2d):
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else images.dtype
         with torch.autocast(kind, enabled=False):
             levels, filters, stride = images * 255 - 128, self.filters(), self.stride[0]
-            if stride > 1 and self.kernel_size[0] % stride == 0 and not any(self.padding):
+            # Torch does not unshuffle an empty batch.
+            is_tiled = self.kernel_size[0] % stride == 0 and not any(self.padding) and len(images)
+            if stride > 1 and is_tiled:
                 # The same sums as a convolution of stride 1, whose gradient takes half the time.
                 height, width = (side - side % stride for side in levels.shape[2:])
                 levels = functional.pixel_unshuffle(levels[..., :height, :width], stride)

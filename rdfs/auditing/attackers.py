@@ -56,7 +56,7 @@ def attackers_of(surrogates: Surrogates, label: int, *, differentiable: bool) ->
             count = surrogates.settings.keys
             method = f"knows the method, and attacks {count} copies under keys of his own at once"
             yield along("own keys", method, surrogates.own_keys(sign))
-        if surrogates.features.is_complete:
+        if surrogates.features.is_complete and len(surrogates.data.validation):
             distance = surrogates.feature_distance(1 - label)
             method = "moves all the features towards those of a patch of the other class"
             yield along("feature matching", method, lambda images: sign * distance(images))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import mean
 
 from rdfs.report.rows import Row, distinct, only, where
 
@@ -48,11 +49,16 @@ def _success(rows: Sequence[Row]) -> Iterator[str]:
 def _transfer(pairs: Sequence[Row]) -> Iterator[str]:
     if not pairs:
         return
+    means = [
+        f"{mean(row['fooled']['value'] for row in where(pairs, attack=attack)):.0%} for {attack}"
+        for attack in distinct(pairs, "attack")
+    ]
+    yield f"On average, the share that also fools another detector is {', '.join(means)}."
     most = max(pairs, key=lambda row: row["fooled"]["low"])
     often = sum(row["fooled"]["low"] > 0.5 for row in pairs)
     seldom = sum(row["fooled"]["high"] < 0.5 for row in pairs)
     if not (often or seldom):
-        yield "The sample is too small to say whether they transfer: every interval includes 50%."
+        yield "The sample is too small to say so of any one pair: every interval includes 50%."
         return
     unsure = len(pairs) - often - seldom
     yield (
@@ -76,9 +82,10 @@ def _selection(clean: Sequence[Row], attacked: Sequence[Row], alarms: float) -> 
         if all(row["gain"]["high"] < _USEFUL_GAIN for row in rows):
             yield f"{at}, RDFS gains under {100 * _USEFUL_GAIN:g} points in all {len(rows)} cases."
         else:
+            worse = f", and does worse in {losses} of {len(rows)} cases" if losses else ""
             yield (
-                f"{at}, RDFS shows no gain over a head on all features, and a loss in {losses} of "
-                f"{len(rows)} cases. The sample is too small to rule a gain out."
+                f"{at}, RDFS shows no gain over a head on all features{worse}. "
+                "The sample is too small to rule a gain out."
             )
         return
     best = max(gains, key=lambda row: row["gain"]["low"])

@@ -45,6 +45,7 @@ def write_study(
     for name in folder.names() - {*files}:
         if name.startswith(("tables/", "figures/", "latex/")):
             folder.remove(name)
+    files.append(EXAMPLES)
     folder.write(EXAMPLES, encode_text(to_json(pictured)))
     text = to_json(results | {"findings": findings_by_task(stored), "files": files}, indent=1)
     folder.write("results.json", encode_text(text))

@@ -32,7 +32,7 @@ def angles(rows: Sequence[Row], width: float) -> Figure:
     figure, grid = panels(len(kinds) * len(sizes), width, 1.6, len(sizes), sharex=True)
     for (row, column), axes in zip(np.ndindex(len(kinds), len(sizes)), grid, strict=True):
         values = [point["angle"] for point in where(rows, features=kinds[row], k=sizes[column])]
-        axes.hist(values, bins=np.arange(0, 181, 4))
+        axes.hist(values, bins=range(0, 181, 4))
         axes.set_title(f"{kinds[row]}, k = {sizes[column]}")
     figure.supxlabel("angle from the best attack, degrees")
     figure.supylabel("models")

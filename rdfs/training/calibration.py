@@ -46,7 +46,7 @@ def calibrate(judge: PhotoDetector, validation: Patches, scores: Tensor) -> Phot
     clean = [judge.pool(scores[rows], weights[rows]).item() for rows in pristine]
     changed = [judge.pool(scores[rows], weights[rows]).item() for rows in manipulated]
     if detector.info.texture_power is not None:
-        rules = _hardened_thresholds(clean)
+        rules = hardened_thresholds(clean)
     else:
         rules = _plain_thresholds(clean, changed, detector.kind.threshold_headroom)
 
@@ -84,7 +84,7 @@ def _plain_thresholds(clean: list[float], changed: list[float], headroom: float)
     return PhotoThresholds(low, high, lowest_jpeg_quality=100)
 
 
-def _hardened_thresholds(clean: list[float]) -> PhotoThresholds:
+def hardened_thresholds(clean: list[float]) -> PhotoThresholds:
     """Only the pristine photos set them, as any room above those is an attacker's gain."""
     low, high = np.quantile(clean, 1 - np.array(_HARDENED_SHARES), method="higher").tolist()
     # Of a few photos, the highest says little of the next. So their spread is added.

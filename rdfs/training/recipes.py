@@ -35,15 +35,15 @@ _LARGE_SIDE, _CACHED_IF_LARGE = 128, 10_000
 # Pretrained weights need few passes, and a gentle optimiser.
 _FINE_TUNING_PASSES, _MIN_FINE_TUNING_STEPS = 10, 100
 _FINE_TUNING: dict[str, Any] = {"optimiser": "adamw", "learning_rate": 3e-4, "weight_decay": 0.05}
-# Adversarial training. False alarms are to be rare, so pristine patches weigh more. With three
-# steps or fewer, a network learns in a long run to mask its gradients.
+# Adversarial training. False alarms are to be rare, so pristine patches weigh more.
 HARDENING: dict[str, Any] = {
     "attack_psnr": 50.0,
-    "attack_steps": 5,
     "bag": 8,
     "pristine_weight": 3.0,
     "patience": 0,
 }
+# Against too few steps a network learns to mask its gradients, and the sooner the longer it trains.
+_HARDENING_STEPS, _HARDENING_STEPS_IF_LONG, _LONG_RUN = 5, 10, 1_000_000
 HARDENED_FALSE_ALARMS = 0.05
 
 
@@ -193,7 +193,13 @@ def network_recipe(
             recipe = replace(recipe, epoch=min(recipe.epoch, max(1000, asked // 5)))
         if is_pretrained:
             recipe = replace(recipe, **_FINE_TUNING)
-    return build(Recipe, {**asdict(recipe), **changes}, "training")
+    recipe = build(Recipe, {**asdict(recipe), **changes}, "training")
+    if "bag" in changes and "attack_steps" not in changes:
+        is_long = recipe.patches > _LONG_RUN
+        return replace(
+            recipe, attack_steps=_HARDENING_STEPS_IF_LONG if is_long else _HARDENING_STEPS
+        )
+    return recipe
 
 
 def head_recipe(

@@ -28,7 +28,6 @@ from rdfs.cli import keep_freed_memory
 from rdfs.core.classes import PRISTINE
 from rdfs.core.compute.devices import describe
 from rdfs.core.disk.files import write_csv
-from rdfs.data.datasets import TEST_ONLY, dataset_like
 from rdfs.imaging.finding import find_images
 from rdfs.imaging.image_list import as_batch
 from rdfs.imaging.images import resized, with_channels
@@ -67,7 +66,7 @@ class Case:
 
 def patch_case(name: str, photos: Path, device: torch.device, count: int = BATCH + TUNED) -> Case:
     detector = rdfs.load(name, device=device)
-    test = dataset_like(detector.info, photos, **TEST_ONLY | {"split": (85, 0, 15)}).test
+    test = rdfs.PatchDataset(photos, detector.info.task, test_only=True).test
     answers = class_logits(detector, test.images, detector.info.output).argmax(dim=1)
     chosen = test.spread((answers == test.labels) & (test.labels != PRISTINE), count)
     order = torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))

@@ -22,7 +22,7 @@ def main(photo: str, scratch: Path) -> None:
         list(inspect_files([photo], out=scratch / name, device=None, force=False))
         print(f"inspect, {name} call in Python: {time.perf_counter() - start:.2f} s")
     filtered, out = scratch / "filtered.png", scratch / "attacked"
-    rdfs.write_png(filtered, cv2.medianBlur(rdfs.read_image(photo, colour=True), 5))
+    rdfs.write_png(filtered, cv2.medianBlur(rdfs.read_image(photo, colour=True), 5).astype("uint8"))
     print("attack, command:", timed_rdfs("attack", "median", str(filtered), "--out", str(out)))
     print((out / "attack.csv").read_text("utf-8"))
 

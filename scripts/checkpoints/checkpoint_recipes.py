@@ -1,16 +1,17 @@
 """How each pretrained detector is made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from photo_sources import split_by_name
+from photo_sources import split_by_name, split_sources
 
 import rdfs
 from rdfs.imaging.tasks import Task
+from rdfs.training.calibration import hardened_thresholds
 
 TASKS = ("median", "resize", "clahe", "awgn")
 
@@ -53,22 +54,44 @@ class HardenedRecipe(CheckpointRecipe):
     """For photos from any camera, so both classes get other scales and a phone's processing."""
 
     width: int = 16
+    # Patches of a second run, from the first one's weights, and that run's own settings.
+    more_patches: int = 0
+    then: Mapping[str, Any] = field(default_factory=dict)
 
     def train(self, folders: Mapping[str, Path], device: str | None, path: Path) -> rdfs.Detector:
         task: Any = _clahe_in_tiles_of_any_size if self.task == "clahe" else self.task
         data = self.dataset(folders, task=task, first=_HISTORY, then=_JPEG, pool_megabytes=2000)
-        patches = self.cpu_patches * (8 if rdfs.pick_device(device).type == "cuda" else 1)
         usual = rdfs.models.create(self.model)
         sizes = usual.info.settings | {"width": self.width, "features": 12 * self.width}
         network = usual.kind.build(replace(usual.info, settings=sizes))
-        settings: dict = _HARDENING | {"patches": patches, "epoch": patches // 5, "device": device}
-        resume = path.with_suffix(".resume")
-        return self.as_shipped(rdfs.train(network, data, harden=True, resume=resume, **settings))
+        runs: tuple = ((self.cpu_patches, {}), (self.more_patches, _SECOND_RUN | {**self.then}))
+        for number, (patches, changes) in enumerate(runs[: 1 + bool(self.more_patches)]):
+            if rdfs.pick_device(device).type == "cuda":
+                # Against four steps, so long a run would learn to mask its gradients.
+                patches, changes = 4 * patches, changes | {"attack_steps": 10}
+            settings: dict = _HARDENING | changes | {"patches": patches, "epoch": patches // 5}
+            resume = path.with_suffix(f".{number}.resume")
+            network.threshold.zero_()
+            network = rdfs.train(
+                network, data, harden=True, device=device, resume=resume, **settings
+            )
+        return self.as_shipped(network, folders)
 
-    def as_shipped(self, detector: rdfs.Detector) -> rdfs.Detector:
-        """Commands repeat a detector's task on the user's photos, which have a history already."""
-        task = Task.parse(self.task).name
-        detector.info = replace(detector.info, task=task, first="none", then="none")
+    def as_shipped(self, detector: rdfs.Detector, folders: Mapping[str, Path]) -> rdfs.Detector:
+        """With thresholds from whole photos as they are, most of them from cameras."""
+        train, validation = (split_sources(folders, part) for part in ("train", "validation"))
+        photos = [*train["camera"], *(photo for some in validation.values() for photo in some)]
+        own = hardened_thresholds([rdfs.detect(detector, photo).score for photo in photos])
+        quality = detector.info.photo_thresholds.lowest_jpeg_quality
+        # Commands repeat a detector's task on the user's photos, which have a history already.
+        detector.info = replace(
+            detector.info,
+            task=Task.parse(self.task).name,
+            first="none",
+            then="none",
+            photo_thresholds=replace(own, lowest_jpeg_quality=quality),
+            seen_signatures=(),  # They are in signatures.json, once for all.
+        )
         return detector
 
 
@@ -87,6 +110,7 @@ _HISTORY = (
 )
 _JPEG = "none|none|none|jpeg:85..100"
 _HARDENING = {"batch_size": 96, "attack_steps": 4, "learning_rate": 3e-3, "weight_decay": 0.03}
+_SECOND_RUN = {"learning_rate": 1.5e-3, "seed": 1}
 # Thousands of patches that a CPU trains on, in the order of TASKS.
 _CPU_THOUSANDS = {
     "bsnet": (320, 256, 256, 192),
@@ -109,7 +133,9 @@ RECIPES = {
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
     "median-hardened": HardenedRecipe("hardnet", "median", ALL_SOURCES, 1_100_000, width=24),
-    "clahe-hardened": HardenedRecipe("hardnet", "clahe", ALL_SOURCES, 800_000),
+    "clahe-hardened": HardenedRecipe(
+        "hardnet", "clahe", ALL_SOURCES, 800_000, more_patches=500_000, then={"texture_power": 0}
+    ),
     "spam-median": CheckpointRecipe("spam-svm", "median:3..7", _SPAM_SOURCES, 5000),
     "spam-clahe": CheckpointRecipe("spam-svm", "clahe:4..7", _SPAM_SOURCES, 5000),
 }

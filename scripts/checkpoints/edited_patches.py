@@ -88,7 +88,7 @@ class EditedPatches(torch.utils.data.IterableDataset):
         photo = self.photos[source][int(rng.integers(len(self.photos[source])))]
         step = 8 if rng.random() < 0.85 else 1
         top, left = (rng.integers((n - side) // step + 1) * step for n in photo.shape[:2])
-        crop = photo[top : top + side, left : left + side]
+        crop: np.ndarray = photo[top : top + side, left : left + side]
         crop = cv2.flip(crop, int(rng.integers(-1, 2))) if rng.random() < 0.75 else crop
         return cv2.transpose(crop) if rng.random() < 0.5 else np.ascontiguousarray(crop)
 

@@ -91,8 +91,8 @@ def bounds_of(operation: str, scored: Sequence[Scored]) -> tuple[Bounds, ...]:
         _bounds(operation, quality, [row for row in whole if row.band == quality])
         for quality in _QUALITIES
     )
-    # A region that has lost its JPEG grid is judged as one of a lossless photo would be.
-    changed = None if operation == "resize" else lossless.region_above
+    # A region that has lost its JPEG grid was edited, so its votes need only name the edit.
+    changed = None if operation == "resize" else round(max(lossless.found_above, 1.5) + 1.3, 1)
     bounds = (lossless, *(replace(each, changed_above=changed) for each in jpeg))
     # Shadows are noisier than the rest of a photo, and phones raise contrast in places.
     return (

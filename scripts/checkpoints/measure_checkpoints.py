@@ -14,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from checkpoint_recipes import ALL_SOURCES, INSPECTORS, RECIPES, CheckpointRecipe
+from checkpoint_recipes import ALL_SOURCES, INSPECTORS, RECIPES, CheckpointRecipe, HardenedRecipe
 from photo_sources import TERMS, add_source_options, source_folders
 
 import rdfs
@@ -58,7 +58,7 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
         "first": detector.info.first,
         "then": detector.info.then,
         "data": ", ".join(dict.fromkeys(TERMS[source] for source in recipe.draws)),
-        "recipe": f"{recipe.model}, {in_words(trained)}",
+        "recipe": f"{recipe.model}, {in_words(trained, recipe)}",
         "accuracy": asdict(accuracy()),
         "after_jpeg_70": asdict(after_jpeg),
         "other_strength": {"task": other, **asdict(weaker)},
@@ -68,11 +68,16 @@ def card(name: str, folder: Path, folders: dict[str, Path]) -> dict[str, Any]:
     }
 
 
-def in_words(trained: dict[str, Any]) -> str:
+def in_words(trained: dict[str, Any], recipe: CheckpointRecipe) -> str:
     if "kernel" in trained:
         return f"{trained['kernel']} kernel, whole images and {trained['crops']} crops of each"
-    if trained.get("attack_psnr"):
-        return f"{trained['patches']:,} patches, hardened at {trained['attack_psnr']:g} dB"
+    if isinstance(recipe, HardenedRecipe):
+        # The file records only its last run.
+        patches = trained["patches"] * (recipe.cpu_patches + recipe.more_patches)
+        patches //= recipe.more_patches or recipe.cpu_patches
+        return (
+            f"width {recipe.width}, {patches:,} patches, hardened at {trained['attack_psnr']:g} dB"
+        )
     freezing = "" if trained["freeze_from"] < 1 else ", no freezing"
     return f"{trained['patches']:,} patches, batch {trained['batch_size']}{freezing}"
 

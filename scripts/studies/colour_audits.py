@@ -12,7 +12,14 @@ from rdfs.metrics.rates import Rate
 from rdfs.report.rows import where
 
 HEADS: dict[str, Any] = {"cached_patches": 2000, "patches": 40_000, "hidden": (64,)}
-AUDIT: dict[str, Any] = {"budgets": (60, 55), "steps": 10, "keys": 16, "framed": 0, "probed": 0}
+AUDIT: dict[str, Any] = {
+    "level": "patch",
+    "budgets": (60, 55),
+    "steps": 10,
+    "keys": 16,
+    "framed": 0,
+    "probed": 0,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("photos", type=Path)

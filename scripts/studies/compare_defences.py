@@ -65,6 +65,7 @@ def main() -> None:
 
     print("defence", "false alarms", "no attack", *(f"{b} dB" for b in BUDGETS), "checks", sep="\t")
     effort: dict = {"patches": options.patches, "steps": options.steps, "framed": 0, "probed": 0}
+    effort["level"] = "patch"
     for name, path in files.items():
         report = options.out / name / "results.json"
         if not report.exists():

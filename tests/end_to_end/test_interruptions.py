@@ -75,7 +75,8 @@ def check_every_file_is_whole(folder):
         elif path.suffix == ".png":
             Image.open(path).load()
         else:
-            ending = {".pdf": b"%%EOF\n", ".html": b"</html>", ".csv": b"\r\n"}[path.suffix]
+            endings = {".pdf": b"%%EOF\n", ".html": b"</html>", ".csv": b"\r\n"}
+            ending = (endings | {".tex": b"\\end{table*}\n"})[path.suffix]
             assert path.read_bytes().endswith(ending), path
 
 

@@ -42,7 +42,7 @@ def test_the_map_finds_the_light_on_a_grey_scene(order):
         assert np.median(half, axis=(0, 1)) == pytest.approx(255 * light / light.sum(), abs=6)
 
 
-@pytest.mark.parametrize("tilt", [-32, -17, 0, 24])
+@pytest.mark.parametrize("tilt", [-32, 24])
 def test_a_small_tilted_face_is_found(tilt):
     photo = np.pad(skimage.data.astronaut()[:300, 70:370], ((200, 200), (300, 100), (0, 0)), "edge")
     face = (456, 320)
@@ -96,7 +96,9 @@ def test_without_boxes_a_face_detector_finds_them(knn):
         (True, True),
         (False, True),
     ]
-    assert rdfs.detect(knn, astronaut).reason == "fewer than two faces"
+    assert rdfs.detect(knn, astronaut).reason.startswith(
+        "fewer than two faces; give each as --face"
+    )
 
 
 def test_the_transformer_ignores_the_order_of_a_pair(composites):

@@ -49,7 +49,7 @@ def test_the_report_is_self_contained_and_user_text_stays_text(finished):
     page = (folder / "out" / "report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page and "Threat model" in page
     assert "Each of 3 keys" in page
-    sources = re.findall(r'(?:src|href)="(.{10})', page)
+    sources = re.findall(r'(?:src|href)="([^#].{9})', page)
     assert len(sources) >= 10 and {*sources} == {"data:image"}
     assert rows(folder, "clean")[0]["detector"] == "'=1+1 $x^$"
     assert json.loads((folder / "out" / "results.json").read_text()) == results

@@ -6,6 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from rdfs.core.compute.parallel import parallel_map
 from rdfs.imaging.faces.boxes import MAX_FACES, Box
 from rdfs.imaging.images import Pixels, to_grey
 
@@ -14,7 +15,7 @@ _SEARCHED_SIDE = 1024
 # The cascade knows upright faces, give or take ten degrees.
 _TILTS = (0, -15, 15, -30, 30)
 _SMALLEST, _SMALLEST_SHARE = 24, 1 / 24
-_AGREEING = 8
+_AGREEING = 6
 
 
 def find_faces(photo: Pixels) -> list[Box]:
@@ -27,8 +28,8 @@ def find_faces(photo: Pixels) -> list[Box]:
     if min(grey.shape) < _SMALLEST:
         return []
     cascade, faces = Cascade(lbp_frontal_face_cascade_filename()), list[np.ndarray]()
-    for tilt in _TILTS:
-        for face in _at_tilt(cascade, grey, tilt):
+    for found in parallel_map(lambda tilt: [*_at_tilt(cascade, grey, tilt)], _TILTS):
+        for face in found:
             if all(np.hypot(*(face - known)[:2]) > max(face[2], known[2]) / 2 for known in faces):
                 faces.append(face)
     boxes = (
