@@ -1,4 +1,4 @@
-"""The quick attack that training runs inside each step. It makes no rounded, and never waits."""
+"""The quick attack inside each training step. It neither rounds nor waits for the device."""
 
 import math
 
@@ -15,7 +15,7 @@ from rdfs.core.compute.devices import (
 from rdfs.core.compute.logits import adapted
 from rdfs.metrics.distortion import squared_error_at
 
-_NOISE, _FIRST_STEP = 0.6, 0.8
+_NOISE, _FIRST_STEP = 0.6, 1.2
 
 
 def l2_radius(psnr: float, values: int) -> float:
@@ -23,27 +23,36 @@ def l2_radius(psnr: float, values: int) -> float:
     return math.sqrt(squared_error_at(psnr, values)) / 255
 
 
-def pgd_l2(model: nn.Module, images: Tensor, epsilon: Tensor | float, steps: int) -> Tensor:
+def pgd_l2(
+    model: nn.Module,
+    images: Tensor,
+    epsilon: Tensor | float,
+    steps: int,
+    start: Tensor | None = None,
+) -> Tensor:
     """L2 PGD towards the pristine class, for adversarial training (Madry and colleagues, 2018).
 
     Returns each image's lowest-scoring iterate within `epsilon`, unrounded. The steps fall in size.
+    The search begins at the edge of the ball in the direction `start`, where that is not zero.
+
     The first gradient is taken under a little noise: at the image itself it points only at the
     fragile traces, and a network learns to hide behind those. The noise does not stay, and the
     best iterate is kept, or the network would learn to detect the attack and nothing else.
     """
     suspicion_in = adapted(model).suspicion_in
-    change, best = torch.zeros_like(images), images
-    lowest = torch.full_like(images[:, :, :1, :1], torch.inf)
+    change = torch.zeros_like(images) if start is None else epsilon * _unit(start)
+    best, lowest = images, torch.full_like(images[:, :, :1, :1], torch.inf)
     noise = _NOISE * epsilon * _unit(torch.randn_like(images))
+    first = change.where(_length(change) > epsilon / 2, noise)
     with evaluating(model):
         for step in range(steps + 1):
-            moved = (images + (change if step else noise)).clamp(0, 1).requires_grad_()
+            moved = (images + (change if step else first)).clamp(0, 1).requires_grad_()
             scores = suspicion_in(model(moved))[:, None, None, None]
             best = moved.detach().where(scores < lowest, best)
             lowest = scores.detach().fmin(lowest)
             if step < steps:
                 (gradient,) = torch.autograd.grad(scores.sum(), moved)
-                change = change - _FIRST_STEP / (1 + step / 3) * epsilon * _unit(gradient)
+                change = change - _FIRST_STEP * (1 - step / steps) * epsilon * _unit(gradient)
                 change = change * (epsilon / _length(change)).clamp(max=1)
     return best
 

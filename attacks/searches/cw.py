@@ -1,6 +1,7 @@
 """The L2 attack of Carlini and Wagner (2017)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -35,6 +36,8 @@ class CarliniWagner(Attack):
     searches: PositiveInt = 1
     learning_rate: PositiveFloat = 0.005
     patience: PositiveInt = 40
+
+    suits_photos: ClassVar[bool] = True
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)

@@ -1,6 +1,7 @@
 """FGSM (Goodfellow and colleagues, 2015)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem, has_direction
@@ -16,6 +17,8 @@ class FGSM(Attack):
     """
 
     epsilon: Fraction = 0.3
+
+    suits_photos: ClassVar[bool] = True
 
     def search(self, problem: Problem) -> None:
         _, gradients = problem.gradient(problem.originals, problem.rows)

@@ -1,6 +1,7 @@
 """I-FGSM (Kurakin and colleagues, 2017), and MI-FGSM (Dong and colleagues, 2018)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -26,6 +27,8 @@ class IFGSM(Attack):
     grid: Fraction = 0.001
     largest_step: Fraction = 0.1
     momentum: NonNegativeFloat = 0.0
+
+    suits_photos: ClassVar[bool] = True
 
     def search(self, problem: Problem) -> None:
         rows = problem.rows

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -32,6 +33,8 @@ class LBFGS(Attack):
 
     steps: PositiveInt = 150
     searches: PositiveInt = 3
+
+    suits_photos: ClassVar[bool] = True
 
     def search(self, problem: Problem) -> None:
         margins, gradients = problem.gradient(problem.originals, problem.rows)

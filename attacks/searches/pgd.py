@@ -1,6 +1,7 @@
 """PGD (Madry and colleagues, 2018)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -36,6 +37,8 @@ class PGD(Attack):
     step: Fraction = 0.05
     steps: PositiveInt = 40
     searches: NonNegativeInt = 3
+
+    suits_photos: ClassVar[bool] = True
 
     def search(self, problem: Problem) -> None:
         # One draw serves all samples, so none depends on its place in the batch.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy  # It loads its parts on first use, which keeps them out of every start-up.
 import torch
-from scipy.special import entr
 from torch import Tensor, nn
 
 from rdfs.core.compute.parallel import parallel_map
@@ -94,4 +94,5 @@ def glcm_statistics(first: np.ndarray, second: np.ndarray, levels: int) -> np.nd
     gaps = (row - column) ** 2
     contrast, homogeneity, mean = np.stack([gaps, 1 / (1 + gaps), row]) @ shares.T
     energy = np.sqrt(np.einsum("ij,ij->i", shares, shares))
-    return np.stack([contrast, homogeneity, energy, entr(shares).sum(axis=1), mean], axis=1)
+    entropy = scipy.special.entr(shares).sum(axis=1)
+    return np.stack([contrast, homogeneity, energy, entropy, mean], axis=1)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import cv2
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import digamma, gamma
 
 from rdfs.core.errors import require
 from rdfs.imaging.images import Pixels
@@ -41,13 +41,13 @@ class FractionalTexture(Family):
         power = 1 - (self.mu + 1) * self.alpha
         first = (self.mu + 1) ** self.alpha / (2 ** (self.mu + 1) - 1) ** 2
         steps = np.diff(np.arange(1, _TAPS + 1) ** power, prepend=0)
-        return first / (gamma(1 - self.alpha) * power) * steps
+        return first / (scipy.special.gamma(1 - self.alpha) * power) * steps
 
     def enhanced(self, image: Pixels) -> Pixels:
         """The eight masks' summed response to the entropy-weighted image, in `levels` levels."""
         shares = np.bincount(image.ravel(), minlength=256).clip(min=1) / image.size
-        logs = np.log(shares) + digamma(1) - digamma(1 - self.alpha)
-        entropies = -(shares ** (1 - self.alpha)) / gamma(self.alpha + 1) * logs
+        logs = np.log(shares) + scipy.special.digamma(1) - scipy.special.digamma(1 - self.alpha)
+        entropies = -(shares ** (1 - self.alpha)) / scipy.special.gamma(self.alpha + 1) * logs
         mask = np.zeros((2 * _TAPS - 1,) * 2)
         for (down, across), (reach, tap) in product(np.ndindex(3, 3), enumerate(self.taps())):
             if (down, across) != (1, 1):

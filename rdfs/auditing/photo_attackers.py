@@ -21,9 +21,10 @@ from rdfs.imaging.manipulations import compress_jpeg
 from rdfs.imaging.tiling import cut, pasted
 from rdfs.models.detector import Scorer
 from rdfs.models.photo.base import PhotoDetector, Towards
+from rdfs.models.photo.tiled import has_evidence
 
 OUT_OF_THE_VOTE, FAKE_JPEG = "out of the vote", "false compression"
-_BLURS = (0.6, 1, 2, 4)
+_BLURS = (0, 0.6, 1, 2, 4)
 
 
 def photo_attackers(
@@ -74,12 +75,12 @@ def _out_of_the_vote(
     corners, patches = judge.voters(image)
     flat, costs = patches.clone(), torch.full((len(patches),), math.inf)
     for sigma in reversed(_BLURS):
-        blurred = cv2.GaussianBlur(image, (0, 0), sigma).astype(np.uint8)
+        blurred = cv2.GaussianBlur(image, (0, 0), sigma).astype(np.uint8) if sigma else image
         trial = as_batch(cut(blurred, corners, *patches.shape[2:]))
-        is_out = ~judge.can_vote(trial)
+        is_out = ~has_evidence(trial)
         flat[is_out] = trial[is_out]
         costs[is_out] = (trial[is_out].float() - patches[is_out]).square().sum(dim=(1, 2, 3))
-    chosen = costs <= budget / len(costs)
+    chosen = (costs <= budget / len(costs)) & ~judge.can_vote(flat)
     cheapest = costs.argsort()[: len(costs) - judge.min_votes + 1]
     if costs[cheapest].sum() <= budget:
         chosen[cheapest] = True

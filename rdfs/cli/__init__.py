@@ -3,10 +3,12 @@
 import ctypes
 import gc
 import logging
+import os
 import platform
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import typer
@@ -85,6 +87,9 @@ def launch() -> NoReturn:
     # Pillow warns of odd metadata, and of sizes that get an error of ours.
     warnings.filterwarnings("ignore", module="PIL")
     keep_freed_memory()
+    # Larger tensors come fresh from the system each time. In huge pages they cost far fewer faults.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     status = main()
     # Triton would report each of its frozen objects as a leak.
     if "triton" not in sys.modules:

@@ -86,14 +86,12 @@ def _spectrum(grey: Pixels) -> np.ndarray:
 
 def _squared_analytic(detail: np.ndarray) -> np.ndarray:
     """Its sum over the rows, after edges and strong frequencies have been brought level."""
-    from scipy import fft
-
     level = detail / (cv2.blur(np.abs(detail), (17, 9)) + 0.5)
-    length = fft.next_fast_len(level.shape[1], real=True)
-    spectra = fft.rfft(level, length)
+    length = cv2.getOptimalDFTSize(level.shape[1])
+    spectra = np.fft.rfft(level, length)
     power = np.square(np.abs(spectra)).mean(axis=0)
-    passed = np.clip(10 * fft.rfftfreq(length) - 1.25, 0, 1)
-    analytic = fft.ifft(spectra * (passed / np.sqrt(power + 1e-6)).astype(np.float32), length)
+    passed = np.clip(10 * np.fft.rfftfreq(length) - 1.25, 0, 1)
+    analytic = np.fft.ifft(spectra * (passed / np.sqrt(power + 1e-6)).astype(np.float32), length)
     return np.einsum("ij,ij->j", analytic, analytic)[: level.shape[1] // 16 * 16]
 
 

@@ -11,6 +11,9 @@ from rdfs.training.recipes import Recipe
 
 # Each bag's budget lies so many dB around the recipe's, so that the defence fades slowly beyond it.
 _BUDGETS = (-4.0, 1.0)
+# This share of the attacks starts by undoing a part of the edit. That is worth twice the steps,
+# and masked gradients do not hinder it.
+_TOWARDS_TWIN = 0.75
 # Of the pristine bags, these shares are processed as by a phone, and get their twin's change.
 _PROCESSED, _CHANGED = 0.25, 0.25
 # A soft photo cannot be defended at any price, so a manipulated bag's loss levels off at this.
@@ -25,7 +28,8 @@ def bag_loss(detector: Detector, recipe: Recipe, strength: Tensor, twins: Tensor
     pristine, clean = (as_bags(x / 255, size) for x in twins.flatten(0, 1).unbind(1))
     decibels = torch.empty_like(clean[:, :1, :1, :1]).uniform_(*_BUDGETS)
     epsilon = strength * l2_radius(recipe.attack_psnr, clean[0].numel()) * 10 ** (-decibels / 20)
-    attacked = pgd_l2(BagModel(detector, power), clean, epsilon, recipe.attack_steps)
+    start = (pristine - clean) * (torch.rand_like(decibels) < _TOWARDS_TWIN)
+    attacked = pgd_l2(BagModel(detector, power), clean, epsilon, recipe.attack_steps, start)
     # If the change marked a class, a network would learn to spot this one attack.
     draw = torch.rand_like(decibels)
     pristine = torch.where(draw < _PROCESSED, _as_from_a_phone(pristine), pristine)

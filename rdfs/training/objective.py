@@ -33,9 +33,11 @@ def make_train_step(
     the first dimension is two: bags×patches.
     """
     victim, output = detector if against is None else against, detector.info.output
+    # A network that is hardened already would only unlearn against a weak attack.
+    first_strength = 1.0 if detector.info.recipe.get("attack_psnr") else 0.05
 
     def loss_of(progress: Tensor, twins: Tensor, targets: Tensor) -> Tensor:
-        ramp = (progress / _RAMP + 0.05).clamp(max=1)
+        ramp = (progress / _RAMP + first_strength).clamp(max=1)
         if recipe.bag > 1:
             return bag_loss(detector, recipe, ramp, twins)
         images, is_pristine = twins / 255, targets == PRISTINE

@@ -33,12 +33,21 @@ from rdfs.imaging.image_list import as_batch
 from rdfs.imaging.images import resized, with_channels
 from rdfs.models.preprocessing import Normalised
 from rdfs.models.scoring import class_logits, run_batched
-from rdfs.report.figures import STYLE, TWO_COLUMNS, label_edges, line_style, panels, shared_legend
+from rdfs.report.figures import (
+    STYLE,
+    TWO_COLUMNS,
+    label_edges,
+    line_style,
+    log_axis,
+    panels,
+    shared_legend,
+)
 from rdfs.report.rows import distinct, where
 
 BATCH, TUNED, SINGLES = 32, 6, 4
 MODELS = ("bsnet-median", "median-hardened", "inspect", "timm:mobilenetv3_small_100.lamb_in1k")
 _TUNING_STEPS = 100
+_TICKS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 def jsma_memory(photos: Path) -> None:
@@ -164,7 +173,9 @@ def plot(rows: Sequence[dict[str, Any]], path: Path) -> None:
             ):
                 line = [row for row in own if row["attack"].split(",")[0] == attack and row["psnr"]]
                 points = ([row[key] for row in line] for key in ("seconds", "psnr"))
-                axes.semilogx(*points, label=attack, **line_style(number))
+                axes.plot(*points, label=attack, **line_style(number))
+            seconds = [row["seconds"] for row in own]
+            log_axis(axes, [t for t in _TICKS if min(seconds) / 2.5 < t < 2.5 * max(seconds)])
             best = max(row["psnr"] for row in own)
             axes.set(title=model, ylim=(best - 4, best + 0.3))
         label_edges(grid, f"seconds for {BATCH} images", "median PSNR, dB")

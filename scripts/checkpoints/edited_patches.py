@@ -90,7 +90,7 @@ class EditedPatches(torch.utils.data.IterableDataset):
         top, left = (rng.integers((n - side) // step + 1) * step for n in photo.shape[:2])
         crop: np.ndarray = photo[top : top + side, left : left + side]
         crop = cv2.flip(crop, int(rng.integers(-1, 2))) if rng.random() < 0.75 else crop
-        return cv2.transpose(crop) if rng.random() < 0.5 else np.ascontiguousarray(crop)
+        return np.ascontiguousarray(crop.swapaxes(0, 1) if rng.random() < 0.5 else crop)
 
 
 def _saved_quality(rng: Generator) -> int | None:

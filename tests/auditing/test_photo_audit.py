@@ -70,7 +70,9 @@ def test_patches_are_pushed_out_of_the_vote(tmp_path):
 
 
 def test_false_compression_forces_undecided_unless_the_detector_is_hardened(tmp_path):
-    data = brighter(tmp_path, [140 + noise(0, (256, 256)) % 8])
+    # No blur flattens the stripes, and as they follow JPEG's blocks they cost it nothing.
+    stripes = np.uint8(40 * (np.arange(256) // 8 % 2))
+    data = brighter(tmp_path, [140 + stripes + noise(0, (256, 256)) % 8])
     detector, settings = (
         judge(lowest_jpeg_quality=95),
         QUICK | {"budgets": 42, "sources": [judge()]},

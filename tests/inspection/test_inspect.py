@@ -151,6 +151,16 @@ def test_detect_gives_boxes_speaks_of_traces_and_points_to_inspect(run):
     assert "for experiments" not in run("detect", "median", "a.png")[2]
 
 
+@pytest.mark.parametrize("name", ["pgd", "cw", "ifgsm", "apgd"])
+def test_other_attacks_turn_the_pooled_verdict_too(name):
+    photo = cv2.medianBlur(GRAVEL[:128, :160], 3)
+    attack = rdfs.attacks.create(name, **{"steps": 15} if name == "apgd" else {})
+    (outcome,) = rdfs.attack_photos(rdfs.load("median"), [photo], attack)
+    assert (
+        outcome.success and rdfs.detect(rdfs.load("median"), outcome.pixels).verdict == "pristine"
+    )
+
+
 def test_hiding_a_region_leaves_none():
     photo = cv2.medianBlur(GRAVEL[:256, :384], 5)
     photo[:, 192:] = GRAVEL[:256, 192:384]

@@ -4,12 +4,13 @@ import numpy as np
 import own_code
 import pytest
 import torch
-from helpers import needs_cuda
+from helpers import KEY, needs_cuda, noise
 
 import rdfs
 from rdfs.core.compute.distributed import DistributedContext
 from rdfs.data.pool import sample_twins
 from rdfs.models import create
+from rdfs.models.photo.pooling import texture_power
 from rdfs.training import Recipe, epochs, precision
 from rdfs.training.muon import Muon
 from rdfs.training.objective import make_train_step
@@ -176,3 +177,22 @@ def test_a_library_call_leaves_the_allocator_alone(data, monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda name, *_, **__: called.append(name))
     rdfs.score(rdfs.train("hardnet", data, patches=32, device="cpu"), data.test.images)
     assert None not in called
+
+
+def test_a_bag_comes_from_one_photo_and_weighs_by_the_edit(data):
+    crops = sample_twins(data.train, 640, np.random.default_rng(0), bag=8)
+    scenes = crops[..., 4].view(40, 16)
+    assert (scenes == scenes[:, :1]).all() and len(scenes.unique()) > 3
+    # Noise of rising contrast. Halving it changes as its square, and adding to it does not.
+    grain = torch.randn(50, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    patches = 0.5 + grain * torch.linspace(0.02, 0.2, 50).view(-1, 1, 1, 1)
+    assert texture_power(patches, patches / 2 + 0.25) == 1.5
+    assert texture_power(patches, patches + 0.02) == 0
+
+
+def test_a_hardened_verdict_counts_every_patch_also_under_a_key(data, device):
+    hardened = rdfs.train("hardnet", data, harden=True, patches=64, attack_steps=1, device=device)
+    keyed = rdfs.protect(hardened, data, key=KEY, k=20, cached_patches=32, patches=256)
+    photo = np.pad(noise(0), ((0, 128), (0, 0)))
+    assert [rdfs.detect(each, photo).patches for each in (hardened, keyed)] == [8, 8]
+    assert rdfs.detect(rdfs.train(hardened, data, patches=64), photo).patches == 4
