@@ -18,7 +18,7 @@ def main() -> None:
     )
     parser.add_argument("tasks", nargs="+", choices=("median", "clahe"))
     parser.add_argument("--sources", nargs="+", default=("ucid", "camera"))
-    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--longer", type=int, default=0, help="as in the audit")
     parser.add_argument("--photos", type=int, default=100)
     add_source_options(parser)

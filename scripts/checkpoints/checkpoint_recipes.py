@@ -132,7 +132,15 @@ RECIPES = {
     },
     "bsnet-median-camera": CheckpointRecipe("bsnet", "median", {"camera": 1}, 80_000),
     "bsnet-resize-camera": CheckpointRecipe("bsnet", "resize", {"camera": 1}, 128_000),
-    "median-hardened": HardenedRecipe("hardnet", "median", ALL_SOURCES, 1_100_000, width=24),
+    "median-hardened": HardenedRecipe(
+        "hardnet",
+        "median",
+        ALL_SOURCES,
+        1_100_000,
+        width=24,
+        more_patches=1_400_000,
+        then={"attack_steps": 6, "learning_rate": 2e-3},
+    ),
     "clahe-hardened": HardenedRecipe(
         "hardnet", "clahe", ALL_SOURCES, 800_000, more_patches=500_000, then={"texture_power": 0}
     ),

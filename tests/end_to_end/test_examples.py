@@ -32,7 +32,8 @@ def blocks(page, language):
 def commands(page):
     """The page's rdfs commands, on the photos at hand and without their launcher."""
     text = blocks(page, "sh").replace("\\\n", "").replace("scripts/", f"{ROOT}/scripts/")
-    for name, value in {"UCID": "photos", "KEY": "secret.key", "DETECTOR": "median"}.items():
+    at_hand = {"UCID": "photos", "CAMERA": "holiday", "KEY": "secret.key", "DETECTOR": "median"}
+    for name, value in at_hand.items():
         text = text.replace(name, value)
     lines = re.findall(r"^(?:torchrun .* -m )?rdfs (.*)", text, re.M)
     return [shlex.split(line, comments=True) for line in lines]
