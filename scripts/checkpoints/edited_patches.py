@@ -46,7 +46,7 @@ class EditedPatches(torch.utils.data.IterableDataset):
                 yield Batch(patches[rows], labels[rows])
 
     def _versions(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-        source = rng.choice(list(_SHARES), p=list(_SHARES.values()))
+        source = str(rng.choice(list(_SHARES), p=list(_SHARES.values())))
         original = self._original(source, rng)
         original = to_grey(original) if rng.random() < 0.5 else original
         images = [original, HARMLESS[rng.integers(len(HARMLESS))](original, rng)]

@@ -54,7 +54,7 @@ def test_the_report_is_self_contained_and_user_text_stays_text(finished):
     assert rows(folder, "clean")[0]["detector"] == "'=1+1 $x^$"
     assert json.loads((folder / "out" / "results.json").read_text()) == results
     figures = [name for name in results["files"] if name.endswith(".pdf")]
-    assert len(figures) == 5
+    assert len(figures) == 10 and sum(name.endswith("-1col.pdf") for name in figures) == 5
     assert all((folder / "out" / name).read_bytes().startswith(b"%PDF") for name in figures)
 
 
