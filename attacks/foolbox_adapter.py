@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rdfs.attacks.base import Attack
 from rdfs.attacks.problem import Problem
 from rdfs.attacks.victim import Victim
+from rdfs.core.compute.devices import in_eval_mode
 from rdfs.core.compute.inputs import with_gradient_of
 from rdfs.core.errors import ModelError, UsageError, first_line, is_out_of_memory, look_up, require
 from rdfs.core.settings import PositiveFloat
@@ -50,7 +51,7 @@ class FoolboxAttack(Attack):
 
         is_targeted = problem.targets is not None
         handicap = problem.needed[rows].max() * (-1 if is_targeted else 1)
-        model = _Handicapped(problem.victim, goal, handicap, self.rounding).eval()
+        model = in_eval_mode(_Handicapped(problem.victim, goal, handicap, self.rounding))
         wrapped = foolbox.PyTorchModel(model, bounds=(0, 1), device=rows.device)
         criterion = foolbox.TargetedMisclassification if is_targeted else foolbox.Misclassification
         for epsilon in sorted(self.epsilons) or [0.0]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rdfs.core.classes import Array, lead_over
+from rdfs.core.classes import lead_over
 from rdfs.core.compute.batches import AdaptiveBatches
 
 
@@ -87,7 +88,7 @@ def score_heads(heads: Any, features: Tensor) -> Tensor:
     return lead_over(head_logits(heads, features))
 
 
-def scale_from(deviation: Array, floor: float) -> Array:
+def scale_from[Array: (Tensor, np.ndarray)](deviation: Array, floor: float) -> Array:
     """What standardises each feature: its deviation, but at least that share of the mean one.
 
     Without a floor, a feature that is all but dead would blow up where it does fire.

@@ -25,6 +25,7 @@ from rdfs.core.compute.devices import (
     DeviceLike,
     describe_run,
     device_of,
+    in_eval_mode,
     pick_device,
     seeded,
     with_gradients,
@@ -91,7 +92,7 @@ def audit(
             copied = copy.deepcopy(as_detector(model, data.input, data.output))
         copied.info.input.require_accepts(data.input)
         copied.info.output.columns_for(data.output)
-        return copied.to(target).eval().requires_grad_(False)
+        return in_eval_mode(copied.to(target)).requires_grad_(False)
 
     audited = own_copy(detector)
     settings = replace(settings, level=_level(settings, audited, data))

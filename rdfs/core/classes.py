@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from torch import Tensor
 
 from rdfs.core.errors import ModelError, UsageError, require, unknown_name
 from rdfs.core.settings import NonNegativeInt, Settings
-
-Array = TypeVar("Array", Tensor, np.ndarray)
 
 PRISTINE, MANIPULATED = 0, 1
 CLASS_NAMES = ("pristine", "manipulated")
@@ -129,7 +127,7 @@ class OutputSpec(Settings):
         return lead_over(logits, self.require_pristine("a suspicion score"))
 
 
-def is_flagged(scores: Array) -> Array:
+def is_flagged[Array: (Tensor, np.ndarray)](scores: Array) -> Array:
     """Which suspicion scores say "manipulated". Every threshold is folded in, so zero decides."""
     return scores > 0
 

@@ -2,9 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _OUT_OF_MEMORY = (
     "MemoryError",
@@ -56,7 +53,7 @@ def unknown_name(kind: str, name: str, choices: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}; {hint}choices: {', '.join(choices)}"
 
 
-def look_up(kind: str, name: str, registry: Mapping[str, T]) -> T:
+def look_up[T](kind: str, name: str, registry: Mapping[str, T]) -> T:
     """`registry[name]`, or a `UsageError` that lists the choices."""
     if not (isinstance(name, str) and name in registry):
         raise UsageError(unknown_name(kind, str(name), registry))

@@ -102,8 +102,8 @@ def _function_parts(function: FunctionType) -> list[Any]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    if isinstance(value, torch.jit.ScriptModule):
-        return {"code": getattr(value, "code", ""), "weights": value.state_dict()}
+    if isinstance(value, torch.fx.GraphModule):
+        return {"code": value.code, "weights": value.state_dict()}
     attributes = dict(vars(value))
     if isinstance(value, nn.Module):
         # These two only remember what earlier calls found out.

@@ -3,13 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from rdfs.core.errors import UsageError, unknown_name
-
-T = TypeVar("T")
 
 PositiveInt = Annotated[int, Field(ge=1)]
 NonNegativeInt = Annotated[int, Field(ge=0, lt=2**63)]
@@ -40,12 +38,12 @@ class Settings:
                 object.__setattr__(self, field.name, _validated(field.name, value, rule))
 
 
-def checked(name: str, value: T, annotation: Any) -> T:
+def checked[T](name: str, value: T, annotation: Any) -> T:
     """One argument of a function, checked as a field with that annotation would be."""
     return _validated(name, value, _adapter(annotation))
 
 
-def build(kind: type[T], values: Mapping[str, Any], where: str) -> T:
+def build[T](kind: type[T], values: Mapping[str, Any], where: str) -> T:
     """Make the `Settings` subclass `kind`. `where` opens the message if the values are wrong."""
     fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     try:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from rdfs import attacks
 from rdfs.attacks import Attack, FeatureDescent, margin_for
@@ -24,11 +24,9 @@ from rdfs.study.detector_specs import DetectorSpec, loaded, ready_made, to_train
 from rdfs.study.settings import ImageSet, Study, entry_table, task_name
 from rdfs.training.recipes import AnyHeadRecipe, head_recipe
 
-A = TypeVar("A", Attack, FeatureDescent)
-
 
 @dataclass(frozen=True)
-class _Trial(Generic[A]):
+class _Trial[A: (Attack, FeatureDescent)]:
     """An attack at one margin."""
 
     label: str

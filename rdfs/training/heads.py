@@ -66,7 +66,8 @@ def fit_linear_head(cached: CachedFeatures) -> nn.Linear:
     regression = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True)
     trials = []
     for cost in _COSTS:
-        regression.set_params(C=cost).fit(train.numpy(), cached.train_labels.cpu().numpy())
+        weights = np.full(len(train), cost)  # Against a fixed penalty.
+        regression.fit(train.numpy(), cached.train_labels.cpu().numpy(), weights)
         # With two classes, scikit-learn gives only the second's logit.
         weight, bias = (
             torch.tensor(np.concatenate([0 * rows, rows])[-count:], dtype=torch.float32)

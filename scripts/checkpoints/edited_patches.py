@@ -29,7 +29,10 @@ class Batch(NamedTuple):
 
 
 class EditedPatches(torch.utils.data.IterableDataset):
-    """Batches in which each patch comes in all its versions, so only the edit tells them apart."""
+    """Shuffled stacks, in which each patch has all its versions, so only the edit parts them.
+
+    A stack holds a whole number of batches of `places`.
+    """
 
     def __init__(self, photos: Mapping[str, Sequence[Pixels]], places: int, seed: int) -> None:
         self.photos, self.places, self.seed = photos, places, seed
@@ -37,13 +40,14 @@ class EditedPatches(torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[Batch]:
         worker = torch.utils.data.get_worker_info()
         rng = np.random.default_rng([self.seed, worker.id if worker else 0])
+        cv2.setNumThreads(1)  # Each core has a worker.
         while True:
             crops = [self._versions(rng) for _ in range(8 * self.places)]
             patches, labels = (
                 torch.from_numpy(np.concatenate(x)) for x in zip(*crops, strict=True)
             )
-            for rows in torch.from_numpy(rng.permutation(len(patches))).split(self.places):
-                yield Batch(patches[rows], labels[rows])
+            rows = torch.from_numpy(rng.permutation(len(patches)))
+            yield Batch(patches[rows], labels[rows])
 
     def _versions(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
         source = str(rng.choice(list(_SHARES), p=list(_SHARES.values())))

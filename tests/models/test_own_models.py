@@ -63,10 +63,30 @@ def test_a_saturated_sigmoid_keeps_its_gradient(detector, images):
 
 
 @pytest.mark.real_machine
-@pytest.mark.filterwarnings("ignore")
 def test_probabilities_from_hidden_code_give_the_right_verdicts(detector, images):
-    traced = torch.jit.trace(Around(detector, lambda net, x: net(x).diff().sigmoid()), images / 255)
-    assert torch.equal(rdfs.score(traced, images) > 0, rdfs.score(detector, images) > 0)
+    def as_in_compiled_code(net, x):
+        with torch._C.DisableTorchFunction():
+            return net(x).diff().sigmoid()
+
+    hidden = Around(detector, as_in_compiled_code)
+    assert torch.equal(rdfs.score(hidden, images) > 0, rdfs.score(detector, images) > 0)
+
+
+@pytest.mark.real_machine
+def test_an_exported_network_is_scored_attacked_and_audited_as_its_source(data, images):
+    layers = nn.Conv2d(1, 4, 5, 4), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(900, 2)
+    network, any_batch = nn.Sequential(*layers).eval(), ({0: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(network, (images / 255,), dynamic_shapes=any_batch).module()
+    scores = rdfs.score(network, images)
+    assert torch.allclose(rdfs.score(exported, images), scores, atol=1e-5)
+    attack = create("fgsm")
+    assert torch.equal(*(attack(m, images, scores > 0).success for m in (exported, network)))
+    small = {"quick": True, "patches": 2, "framed": 0, "probed": 0, "networks": 1, "steps": 2}
+    audits = [
+        rdfs.audit(model, data, level="patch", budgets=[50], device="cpu", **small)
+        for model in (exported, network)
+    ]
+    assert audits[0]["clean"]["detection"] == audits[1]["clean"]["detection"]
 
 
 def test_a_logit_that_happens_to_lie_between_0_and_1_stays_a_logit(images):

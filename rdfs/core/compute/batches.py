@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from rdfs.core.errors import ModelError, first_line, is_out_of_memory
 from rdfs.core.progress import log
-
-T = TypeVar("T")
 
 _PATCH, _BACKBONE_INPUT, _FEWEST = 64 * 64, 3 * 224 * 224, 8
 _PATCHES_A_GIGABYTE, _MAX_ON_CUDA = 64, 512
@@ -33,7 +30,7 @@ class AdaptiveBatches:
 
     size: int
 
-    def attempt(self, work: Callable[[int], T]) -> T:
+    def attempt[T](self, work: Callable[[int], T]) -> T:
         """`work(size)`, again and again until it fits."""
         while True:
             try:
@@ -49,7 +46,7 @@ class AdaptiveBatches:
             self.size //= 2
             log.info("the device ran out of memory; going on with batches of half the size")
 
-    def over(self, count: int, work: Callable[[slice], T], together: int = 1) -> Iterator[T]:
+    def over[T](self, count: int, work: Callable[[slice], T], together: int = 1) -> Iterator[T]:
         """`work` on the rows up to `count`, `together` batches at a time. No rows are one batch."""
         done = 0
         while True:

@@ -98,12 +98,22 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     return torch.autocast(device.type, half, enabled=half is not None, cache_enabled=False)
 
 
+def in_eval_mode[Model: nn.Module](model: Model) -> Model:
+    """`model.eval()`. A module from `torch.export` refuses that, as its mode is in its graph."""
+    try:
+        model.eval()
+    except NotImplementedError:
+        for module in model.modules():
+            module.training = False
+    return model
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode. Each layer gets its own mode back."""
     modes = [(module, module.training) for module in model.modules()]
     try:
-        model.eval()
+        in_eval_mode(model)
         yield
     finally:
         for module, training in modes:

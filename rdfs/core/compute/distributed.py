@@ -9,14 +9,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from rdfs.core.errors import RdfsError
-
-T = TypeVar("T")
 
 # A rank may wait for another's whole training run. If one dies, torchrun ends the rest.
 _PATIENCE = timedelta(days=14)
@@ -34,7 +32,7 @@ class DistributedContext:
     def is_rank_zero(self) -> bool:
         return self.rank == 0
 
-    def run_on_rank_zero(self, work: Callable[[], T]) -> T:
+    def run_on_rank_zero[T](self, work: Callable[[], T]) -> T:
         """Only rank 0 does the work. All ranks wait, and get its result or its error."""
         if self.world_size == 1:
             return work()

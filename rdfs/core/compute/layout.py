@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from rdfs.core.errors import first_line, is_out_of_memory
 from rdfs.core.progress import going_on_without
-
-T = TypeVar("T")
 
 
 def fast_layout(device: torch.device) -> torch.memory_format:
@@ -28,7 +25,7 @@ def lay_out(model: nn.Module, layout: torch.memory_format) -> None:
             layer.uses_fast_layout = layout != torch.contiguous_format  # type: ignore[assignment]
 
 
-def in_any_layout(model: nn.Module, work: Callable[[], T]) -> T:
+def in_any_layout[T](model: nn.Module, work: Callable[[], T]) -> T:
     """`work()`. If it fails, our networks within `model` go on in the default layout."""
     try:
         return work()
