@@ -96,7 +96,7 @@ def cases(scale: int) -> dict[str, Case]:
             lambda: each_file(large, draw),
         ),
         "attack": (
-            "2 photos",
+            "1 photo",
             f"attack median {few} --out out",
             lambda: each_file(few, attack),
         ),
@@ -168,7 +168,7 @@ def cases(scale: int) -> dict[str, Case]:
 
 
 def prepare(photos: list[Path], scale: int) -> None:
-    for folder, count in {f"small-{scale}": FEW * scale, f"few-{scale}": 2 * scale}.items():
+    for folder, count in {f"small-{scale}": FEW * scale, f"few-{scale}": scale}.items():
         Path(folder).mkdir()
         for number, path in enumerate(photos[:count]):
             # Mirrored, or the pretrained detectors would know them and leave them out.
